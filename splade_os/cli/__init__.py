@@ -1,0 +1,32 @@
+"""The `splade-os` command. Each verb imports what it needs only when it runs."""
+
+import click
+
+from splade_os.cli import backfill, demo, encode, evaluate, index, local, remove, search, status, switch
+from splade_os.errors import SpladeError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> None:
+        from splade_os.cli.terminal import printable, show_logs
+
+        show_logs()
+        try:
+            super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (SpladeError, OSError) as error:
+            raise click.ClickException(printable(str(error))) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="splade-os")
+def main() -> None:
+    """SPLADE ranking for a stock OpenSearch cluster.
+
+    Example: splade-os backfill articles --text-field body
+    """
+
+
+for _verb in (backfill, demo, encode, evaluate, index, local, remove, search, status, switch):
+    main.add_command(_verb.command)

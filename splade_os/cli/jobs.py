@@ -1,0 +1,109 @@
+"""Running a long job: progress, saved failures, clean interruption and the final counts."""
+
+import secrets
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from splade_os.cli.terminal import note, print_json
+
+if TYPE_CHECKING:
+    from splade_os.formats.outcomes import Outcome, Report
+
+_LOG_LINE_SECONDS = 10
+
+
+@contextmanager
+def watched_job(verb: str, total: Callable[[], int | None], failures: Path | None, as_json: bool) -> Iterator["Report"]:
+    from splade_os.formats.outcomes import Report, save_failure
+
+    failures = failures or Path(f"{verb}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}.failures.jsonl")
+    if failures.is_file() and failures.stat().st_size:
+        raise click.UsageError(f"{failures} already holds records. Move it, or choose another --failures file.")
+    stopped_by: list[int] = []
+
+    def interrupt(number: int, _: Any) -> None:
+        stopped_by.append(number)
+        signal.signal(number, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    def on_outcome(outcome: "Outcome") -> None:
+        save_failure(failures, outcome)
+        progress.update(report.read)
+
+    report, progress = Report(on_outcome), _Progress(total)
+    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    started = True
+    try:
+        yield report
+    except KeyboardInterrupt:
+        note("Stopped. Run the command again to go on.")
+    except BaseException:
+        started = report.read > 0
+        raise
+    finally:
+        progress.close()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if started:
+            _summarise(report, failures, as_json, progress.seconds)
+    if stopped_by or report.failed:
+        sys.exit(128 + stopped_by[0] if stopped_by else 1)
+
+
+def _summarise(report: "Report", failures: Path, as_json: bool, seconds: float) -> None:
+    note(", ".join(f"{count:,} {name}" for name, count in report.counts().items()) + f" in {seconds:.1f} s.")
+    if report.failed:
+        note(f"The failed records are in {failures}, each with its reason. The first: {report.failures[0].reason}")
+    if as_json:
+        print_json(report.counts())
+
+
+class _Progress:
+    """A bar in a terminal, and a line now and then in a log."""
+
+    def __init__(self, total: Callable[[], int | None]):
+        self._total = total
+        self._started = self._shown_at = time.monotonic()
+        self._bar: Any = None
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress
+
+            self._bar = Progress(
+                BarColumn(),
+                "{task.description}",
+                console=Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._task = self._bar.add_task("starting", total=None)
+            self._bar.start()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def update(self, done: int) -> None:
+        if time.monotonic() - self._shown_at < (0.2 if self._bar else _LOG_LINE_SECONDS):
+            return
+        self._shown_at = time.monotonic()
+        total, rate = self._total(), done / self.seconds
+        text = f"{done:,} documents, {rate:,.1f} a second"
+        if total and total > done:
+            left = int((total - done) / rate)
+            text += f", {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
+        if self._bar:
+            self._bar.update(self._task, completed=done, total=total, description=text)
+        else:
+            note(text)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()

@@ -1,0 +1,156 @@
+"""Options that several verbs share. Each group reaches its verb as one argument."""
+
+import functools
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from opensearchpy import OpenSearch
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+POSITIVE = click.FloatRange(0, math.inf, min_open=True, max_open=True)
+FILE = click.Path(path_type=Path, allow_dash=True)
+
+
+def group(name: str, options: dict[str, dict[str, Any]], build: Callable[..., Any] = dict) -> Decorator:
+    """The options that were given are passed to `build`, and its result to the verb as `name`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> Any:
+            values = {key: arguments.pop(key) for key in options}
+            given = {key: value for key, value in values.items() if value is not None}
+            return command(**arguments, **{name: build(**given)})
+
+        for key, settings in reversed(options.items()):
+            flag = f"--{key.replace('_', '-')}"
+            click.option(flag, **{"default": None, "show_envvar": "envvar" in settings, **settings})(run)
+        return run
+
+    return decorate
+
+
+def _connect(**given: Any) -> "OpenSearch":
+    from splade_os.cluster.connection import connect
+
+    return connect(**given)
+
+
+_CONNECTION: dict[str, dict[str, Any]] = {
+    "url": {"help": "The cluster. [default: http://localhost:9200]"},
+    "user": {"help": "User for basic authentication."},
+    "password": {"help": "Password. Prefer the variable: other users can see a command line."},
+    "api_key": {"help": "API key, encoded or as id:secret."},
+    "bearer_token": {"help": "Bearer token."},
+    "aws_region": {"help": "Sign requests with AWS SigV4 for this region."},
+    "aws_service": {
+        "type": click.Choice(["es", "aoss"]),
+        "help": "es (managed) or aoss (Serverless). [default: by host]",
+    },
+    "ca_cert": {"metavar": "FILE", "help": "Certificates of a private authority."},
+    "client_cert": {"metavar": "FILE", "help": "Client certificate."},
+    "client_key": {"metavar": "FILE", "help": "The client certificate's key."},
+    "insecure": {"is_flag": True, "help": "Do not verify the server's certificate."},
+    "timeout": {"type": POSITIVE, "metavar": "SECONDS", "help": "Time for one request. [default: 30]"},
+}
+connection = group(
+    "client",
+    {key: {**value, "envvar": f"SPLADE_OS_{key.upper()}"} for key, value in _CONNECTION.items()},
+    _connect,
+)
+
+runtime = group(
+    "runtime",
+    {
+        "device": {"help": "cpu, cuda, cuda:N or mps. [default: a GPU if there is one]"},
+        "threads": {
+            "type": click.IntRange(1),
+            "help": "CPU threads. [default: all that this process may use]",
+        },
+        "trust_remote_code": {"is_flag": True, "help": "Run code that comes with the checkpoint."},
+    },
+)
+
+_QUERY_MODE: dict[str, Any] = {
+    "type": click.Choice(["expand", "terms", "idf"], case_sensitive=False),
+    "help": "How queries become terms. [default: the checkpoint's]",
+}
+query_mode = click.option("--query-mode", **_QUERY_MODE)
+
+_QUERY_SIDE: dict[str, dict[str, Any]] = {
+    "query_mode": _QUERY_MODE,
+    "query_model": {"help": "A separate checkpoint for queries."},
+    "idf": {"metavar": "FILE", "help": "A JSON table of query weights."},
+}
+query_side = group("settings", {"model": {"help": "The same model, in another place."}, **_QUERY_SIDE})
+
+_settings = group(
+    "settings",
+    {
+        "model": {"help": "Hub id or folder. [default: the index's, else OpenSearch's doc-v3-distill]"},
+        "revision": {"help": "The model's revision on the hub."},
+        "max_length": {"type": int, "help": "Tokens in a window. [default: 256]"},
+        "truncate": {"is_flag": True, "help": "Encode only a document's first window."},
+        "prune": {"metavar": "KIND:VALUE", "help": "top_k:N, max_ratio:X, abs_value:X or alpha_mass:X."},
+        "pooling": {"type": click.Choice(["max", "sum"]), "help": "For checkpoints that do not record it."},
+        "activation": {"type": click.Choice(["relu", "log1p_relu"]), "help": "For checkpoints that do not record it."},
+        **_QUERY_SIDE,
+    },
+)
+_text_fields = click.option(
+    "--text-field",
+    "text_fields",
+    multiple=True,
+    help="A field to encode; repeat for more. [default: title and text]",
+)
+_exact = click.option("--exact", is_flag=True, help="Encode in full fp32 precision.")
+
+
+def encoding(command: Command) -> Command:
+    return _text_fields(_settings(_exact(runtime(command))))
+
+
+pace = group(
+    "pace",
+    {
+        "concurrency": {"type": click.IntRange(1, 64), "help": "Bulk requests in flight. [default: 2]"},
+        "rate": {"type": POSITIVE, "metavar": "N", "help": "Write at most N documents a second."},
+    },
+)
+
+
+def _parse_json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"not JSON ({error}). Put it in single quotes, with double quotes inside.") from error
+
+
+def json_option(flag: str, help: str) -> Decorator:
+    return click.option(flag, metavar="JSON", callback=_parse_json, help=help)
+
+
+index_name = click.argument("name", metavar="INDEX")
+files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+field = click.option("--field", help="The vector field. [default: the index's default, else splade]")
+model_location = click.option("--model", help="Where the index's model lies on this machine, if elsewhere.")
+id_field = click.option("--id-field", help="The field that holds each id. [default: _id, else id]")
+failures = click.option(
+    "--failures", type=click.Path(path_type=Path, dir_okay=False), help="Where to save failed records."
+)
+filter_clause = json_option("--filter", "A query clause that every hit must match.")
+versioning = click.option(
+    "--versioning",
+    type=click.Choice(["keep", "internal"]),
+    default="keep",
+    show_default=True,
+    help="Leave each _version as it is, or raise it and guard writes by sequence number.",
+)

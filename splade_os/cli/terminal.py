@@ -1,0 +1,68 @@
+"""Printing. Users' text is shown as text: never as markup or terminal escapes."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [list(row) for row in rows]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column, name in enumerate(header):
+        is_number = any(isinstance(row[column], int | float) for row in cells)
+        table.add_column(Text(printable(name)), justify="right" if is_number else "left", overflow="fold")
+    for row in cells:
+        table.add_row(*(Text(printable(_formatted(cell))) for cell in row))
+    if title:
+        click.secho(printable(title), bold=True)
+    Console(width=None if sys.stdout.isatty() else 160).print(table)
+
+
+def _formatted(cell: Any) -> str:
+    if isinstance(cell, float):
+        return "" if cell != cell else f"{cell:,.3f}"
+    return f"{cell:,}" if isinstance(cell, int) else str(cell)
+
+
+def excerpt(text: str, length: int = 100) -> str:
+    line = " ".join(text[: 4 * length].split())
+    return line if len(line) <= length else f"{line[: length - 1]}…"
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def show_logs() -> None:
+    logger = logging.getLogger("splade_os")
+    logger.handlers = [_Notes()]
+    logger.setLevel(logging.INFO)

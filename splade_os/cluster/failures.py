@@ -1,0 +1,92 @@
+"""What a failed request means: whether to try again, and what to tell the user."""
+
+import random
+import time
+from typing import Any
+
+from opensearchpy import exceptions
+
+from splade_os.errors import ClusterError
+
+_TRANSIENT_STATUSES = (429, 502, 503, 504)
+_TRANSIENT_KINDS = (
+    "no_shard_available_action_exception",
+    "unavailable_shards_exception",
+    "illegal_index_shard_state_exception",
+    "shard_not_found_exception",
+    "node_closed_exception",
+    "node_disconnected_exception",
+    "node_not_connected_exception",
+    "already_closed_exception",
+    "rejected_execution_exception",
+    "es_rejected_execution_exception",
+    "task_cancelled_exception",
+    "search_context_missing_exception",
+    "circuit_breaking_exception",
+)
+
+
+def from_response(status: int | None, error: Any) -> ClusterError:
+    """Only the cluster's own structured reason is repeated: a proxy's page may echo credentials."""
+    error = error if isinstance(error, dict) else {}
+    cause = (error.get("root_cause") or [error])[0]
+    kind, reason = cause.get("type", ""), cause.get("reason") or ""
+    if deeper := error.get("caused_by", {}).get("reason"):
+        reason = reason if deeper in reason else f"{reason}: {deeper}"
+    said = f"{kind}: {reason[:600]}" if kind else f"HTTP {status}"
+    transient = status in _TRANSIENT_STATUSES or kind in _TRANSIENT_KINDS
+    if kind == "cluster_block_exception" and status != 503:
+        # A full disk answers 429 too, and waiting does not clear it.
+        transient = False
+        fix = "Free disk space" if "disk" in reason or "allow-delete" in reason else "Lift the block"
+        message = f"The cluster blocks this ({said}). {fix}, then run the command again."
+    elif status == 401:
+        message = "The cluster did not accept the credentials (401). Check the user, password, key or token."
+    elif status == 403:
+        message = f"The cluster denied access (403, {said}). Use credentials that have this permission."
+    elif kind == "index_not_found_exception":
+        message = f"There is no index {cause.get('index', '')!r}. Check the name, or create it with `splade-os index`."
+    elif transient:
+        message = f"The cluster is busy or partly down ({said}). Try again later."
+    else:
+        message = f"The cluster refused the request ({said})."
+    return ClusterError(message, status, kind, transient=transient)
+
+
+def from_exception(error: exceptions.TransportError, address: str) -> ClusterError:
+    if isinstance(error, exceptions.SSLError) and "EOF" not in str(error.error):
+        return ClusterError(
+            f"TLS failed with {address} ({error.error}). Check https against http, and give --ca-cert for a "
+            "private authority or --client-cert if the server asks for one."
+        )
+    if isinstance(error, exceptions.ConnectionTimeout):
+        return ClusterError(f"{address} did not answer in time. Raise --timeout.", kind="timeout", transient=True)
+    if isinstance(error, exceptions.ConnectionError):
+        return ClusterError(
+            f"Cannot reach {address} ({type(error.info).__name__}). Check --url, or start a node with "
+            "`splade-os local start`.",
+            kind="connection",
+            transient=True,
+        )
+    return from_response(int(error.status_code), error.info.get("error") if isinstance(error.info, dict) else None)
+
+
+class Backoff:
+    """Growing, jittered pauses: a few quick tries at least, and more until `patience` seconds are over."""
+
+    _QUICK_TRIES = 8
+    _LONGEST_PAUSE = 5.0
+    _QUICK_TRIES_SECONDS = 45.0
+
+    def __init__(self, patience: float):
+        self._started = time.monotonic()
+        self._patience = patience
+        self.tries = 0
+
+    def next_pause(self) -> float | None:
+        """None once it is time to give up."""
+        self.tries += 1
+        limit = max(self._patience, self._QUICK_TRIES_SECONDS if self.tries < self._QUICK_TRIES else 0)
+        if time.monotonic() - self._started >= limit:
+            return None
+        return min(0.02 * 2 ** min(self.tries, 16), self._LONGEST_PAUSE) * random.uniform(0.25, 1)

@@ -1,0 +1,54 @@
+"""The shapes of documents and searches in the cluster's answers."""
+
+from typing import Any
+
+import msgspec
+
+from splade_os.cluster.failures import from_response
+from splade_os.errors import ClusterError
+
+Source = dict[str, msgspec.Raw]
+
+
+class Stored(msgspec.Struct, rename=lambda name: name if name in ("found", "error", "highlight") else f"_{name}"):
+    """A document as the cluster returns it. Each field of the source stays as its own bytes."""
+
+    index: str = ""
+    id: str = ""
+    score: float | None = None
+    routing: str | None = None
+    version: int = 0
+    seq_no: int = -1
+    primary_term: int = 0
+    source: Source = {}
+    found: bool = True
+    error: Any = None
+    highlight: dict[str, list[str]] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.source.values()))
+
+
+class Hits(msgspec.Struct):
+    hits: list[Stored] = []
+    total: dict[str, Any] = {}
+
+
+class SearchResponse(msgspec.Struct, rename={"shards": "_shards"}):
+    hits: Hits = msgspec.field(default_factory=Hits)
+    aggregations: dict[str, Any] = {}
+    timed_out: bool = False
+    shards: dict[str, Any] = {}
+    error: Any = None
+    status: int | None = None
+
+    def whole(self) -> "SearchResponse":
+        """A search that timed out or lost a shard is an error, never a short list."""
+        if self.error:
+            raise from_response(self.status, self.error)
+        if failures := self.shards.get("failures"):
+            raise from_response(None, failures[0].get("reason"))
+        if self.timed_out or self.shards.get("successful", 0) < self.shards.get("total", 0):
+            raise ClusterError("The search timed out or missed a shard. Check the cluster's health.", transient=True)
+        return self

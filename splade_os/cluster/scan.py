@@ -1,0 +1,91 @@
+"""Reading an index in sequence-number order.
+
+The cluster holds no scroll or point in time for it, so nothing expires and a restart loses nothing.
+Every write takes a new number, so the next round sees exactly what has changed since the last.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from splade_os.cluster.cluster import Cluster, path
+from splade_os.cluster.responses import Stored
+from splade_os.errors import ClusterError
+
+_PAGE_BYTES = 4 * 2**20
+_FIRST_PAGE, _LARGEST_PAGE = 16, 1000
+
+
+class _Position(NamedTuple):
+    newest: int
+    # Every write up to here is on every copy of the shard.
+    complete: int
+
+
+class Scanner:
+    """The documents of one concrete index that were written since the last round."""
+
+    def __init__(self, cluster: Cluster, index: str, settings: dict[str, Any], filters: list[dict[str, Any]]):
+        self._cluster = cluster
+        self._index = index
+        self._filters = filters
+        self._shards = int(settings["index.number_of_shards"])
+        # Under segment replication a refresh does not bring the replicas up to date.
+        self._copies = "|_primary" if settings.get("index.replication.type") == "SEGMENT" else ""
+        self._cursors: dict[str, int] = {}
+        self._page = _FIRST_PAGE
+
+    def changes(self) -> Iterator[Stored]:
+        positions = self._cluster.retrying(self._positions)
+        moved = {shard: at for shard, at in positions.items() if at.newest > self._cursors.get(shard, -1)}
+        if moved:
+            # After the positions were taken, so that every write up to them is visible.
+            self._cluster.refresh(self._index)
+        for shard, position in moved.items():
+            yield from self._between(shard, self._cursors.get(shard, -1), position.newest)
+            self._cursors[shard] = position.complete
+
+    def _positions(self) -> dict[str, _Position]:
+        stats = self._cluster.send(
+            "GET",
+            path(self._index, "_stats", "docs"),
+            level="shards",
+            filter_path="indices.*.shards.*.seq_no,indices.*.shards.*.routing.primary",
+        )
+        positions = {
+            shard: _Position(copy["seq_no"]["max_seq_no"], copy["seq_no"]["global_checkpoint"])
+            for shard, copies in stats.get("indices", {}).get(self._index, {}).get("shards", {}).items()
+            for copy in copies
+            if copy["routing"]["primary"] and "seq_no" in copy
+        }
+        if len(positions) < self._shards:
+            raise ClusterError(f"A primary shard of {self._index} is not available. Check its health.", transient=True)
+        return positions
+
+    def _between(self, shard: str, after: int, last: int) -> Iterator[Stored]:
+        """Each page looks at a narrow span of numbers, so its cost does not grow with the shard."""
+        span = self._page
+        while after < last:
+            until, size = min(after + span, last), self._page + 1
+            hits = self._search(shard, after, until, size)
+            if len(hits) == size:
+                # A shrunk index repeats numbers, so the last one of a full page is read again.
+                until = hits[-1].seq_no - 1
+                hits = [hit for hit in hits if hit.seq_no <= until]
+            yield from hits
+            if hits:
+                fitting = _PAGE_BYTES * len(hits) // (1 + sum(hit.size for hit in hits))
+                self._page = max(1, min(fitting, 2 * self._page, _LARGEST_PAGE))
+            elif until < min(after + span, last):
+                self._page *= 2
+            span = max(self._page, (until - after) * min(8, self._page // max(len(hits), 1)))
+            after = until
+
+    def _search(self, shard: str, after: int, until: int, size: int) -> list[Stored]:
+        body = {
+            "query": {"bool": {"filter": [{"range": {"_seq_no": {"gt": after, "lte": until}}}, *self._filters]}},
+            "sort": ["_seq_no"],
+            "size": size,
+            "seq_no_primary_term": True,
+            "track_total_hits": False,
+        }
+        return self._cluster.search(self._index, body, preference=f"_shards:{shard}{self._copies}").hits.hits

@@ -1,0 +1,214 @@
+"""SpladeEncoder: the front door of encoding."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from splade_os.encoding.checkpoint import Checkpoint, read_checkpoint
+from splade_os.encoding.idf import read_idf
+from splade_os.encoding.model import Model
+from splade_os.encoding.recipe import DEFAULT_MODEL, QUERY_MODES, Recipe
+from splade_os.encoding.runtime import Runtime
+from splade_os.errors import InputError, ModelError
+from splade_os.streams import chunks, overlapped
+from splade_os.vectors import Pruning, Vector
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Location = str | os.PathLike[str]
+
+MAX_QUERY_CHARACTERS = 100_000
+_DEFAULT_MAX_LENGTH = 256
+_SHORTEST_WINDOW = 8
+_CHUNK_TEXTS = 4096
+_BYTES_WORTH_A_CHARACTER = 64
+_UNKNOWN_SHARE_TO_REPORT = 0.1
+
+
+class SpladeEncoder:
+    """Turns documents and queries into maps from token to weight."""
+
+    def __init__(self, recipe: Recipe, documents: Model, queries: Model, idf_file: Path | None):
+        self.recipe = recipe
+        self.document_model = documents
+        self.query_model = queries
+        self._idf_file = idf_file
+        self._prune = Pruning.parse(recipe.prune) if recipe.prune else None
+        self._reported_unknown = False
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model: Location = DEFAULT_MODEL,
+        *,
+        max_length: int | None = None,
+        truncate: bool = False,
+        prune: str | None = None,
+        query_mode: str | None = None,
+        query_model: Location | None = None,
+        idf: Location | None = None,
+        pooling: str | None = None,
+        activation: str | None = None,
+        revision: str | None = None,
+        **runtime: Any,
+    ) -> "SpladeEncoder":
+        """Load a checkpoint from the hub or a folder.
+
+        `runtime` takes `exact`, `device`, `threads` and `trust_remote_code`.
+        """
+        rule = str(Pruning.parse(prune)) if prune else None
+        checkpoint = _with_head(read_checkpoint(model, revision), pooling, activation)
+        if query_model:
+            checkpoint = replace(checkpoint, queries=read_checkpoint(query_model).queries, query_mode="expand")
+        documents = Model(checkpoint.documents, Runtime(**runtime))
+        shared = checkpoint.queries == checkpoint.documents
+        queries = documents if shared else Model(checkpoint.queries, Runtime(**runtime))
+        if queries.tokenizer.fingerprint != documents.tokenizer.fingerprint:
+            raise ModelError("The query and document models must share a vocabulary. Choose a matching pair.")
+        idf_file = Path(idf).resolve() if idf else checkpoint.idf_file
+        settings = {
+            "model": documents.identify(),
+            "pooling": documents.tower.pooling,
+            "activation": documents.tower.activation,
+            "max_length": _window_length(max_length, checkpoint),
+            "truncate": truncate,
+            "prune": rule,
+            "query_mode": query_mode or ("idf" if idf else checkpoint.query_mode),
+            "query_model": None if shared else queries.identify(),
+            "idf": str(idf_file) if idf else None,
+        }
+        try:
+            encoder = cls(msgspec.convert(settings, Recipe), documents, queries, idf_file)
+        except msgspec.ValidationError as error:
+            raise InputError(f"Unusable encoder setting: {error}. See docs/models.md for the choices.") from error
+        # A bad checkpoint is refused now, before anything is written.
+        documents.check()
+        encoder.encode_queries([])
+        queries.check()
+        return encoder
+
+    @classmethod
+    def from_recipe(cls, recipe: Recipe, **runtime: Any) -> "SpladeEncoder":
+        """The encoder that made stored vectors. No weights are read until a text needs them."""
+        checkpoint = read_checkpoint(recipe.model.name, recipe.model.revision)
+        checkpoint = _with_head(checkpoint, recipe.pooling, recipe.activation)
+        documents = queries = Model(checkpoint.documents, Runtime(**runtime), recipe.model)
+        if other := recipe.query_model:
+            queries = Model(read_checkpoint(other.name, other.revision).queries, Runtime(**runtime), other)
+        return cls(recipe, documents, queries, Path(recipe.idf) if recipe.idf else checkpoint.idf_file)
+
+    def encode_documents(self, texts: Iterable[str]) -> list[Vector]:
+        return [vector for _, vector in self.stream_documents(_strings(texts), str)]
+
+    def encode_queries(self, texts: Iterable[str], mode: str | None = None) -> list[Vector]:
+        """`mode` is expand, terms or idf. The checkpoint sets the default."""
+        mode = mode or self.recipe.query_mode
+        if mode not in QUERY_MODES:
+            raise InputError(f"There is no query mode {mode!r}. Use one of {', '.join(QUERY_MODES)}.")
+        table = self._idf if mode == "idf" else None
+        vectors: list[Vector] = []
+        for chunk in chunks(map(_checked_query, _strings(texts)), _CHUNK_TEXTS):
+            ids = self.query_model.tokenizer.ids(chunk)
+            self._report_unknown(ids, "query")
+            if mode == "expand":
+                vectors += self.query_model.expand(self._kept(ids), self.recipe.max_length)
+            else:
+                vectors += [self._literal(row, table) for row in ids]
+        return vectors
+
+    def stream_documents(
+        self, items: Iterable[T], text: Callable[[T], str], size: Callable[[T], int] = lambda _: 0
+    ) -> Iterator[tuple[T, Vector]]:
+        """Each item with the vector of its text, in order and in bounded memory.
+
+        `size` gives an item's bytes, where it holds much more than its text.
+        """
+
+        def cost(item: T) -> int:
+            return len(text(item)) + size(item) // _BYTES_WORTH_A_CHARACTER
+
+        def encode(chunk: list[T]) -> Iterator[tuple[T, Vector]]:
+            return zip(chunk, self._encode_chunk([text(item) for item in chunk]), strict=True)
+
+        budget = self.document_model.chunk_characters
+        # Two at a time: one is tokenised or turned into maps while the other has the hardware.
+        for encoded in overlapped(encode, chunks(items, _CHUNK_TEXTS, budget, cost), 2):
+            yield from encoded
+
+    def _encode_chunk(self, texts: list[str]) -> list[Vector]:
+        ids = self.document_model.tokenizer.ids(texts)
+        if not self._reported_unknown:
+            self._reported_unknown = self._report_unknown(ids, "document")
+        vectors = self.document_model.expand(self._kept(ids), self.recipe.max_length)
+        return [self._prune(vector) for vector in vectors] if self._prune else vectors
+
+    def _kept(self, texts: list[list[int]]) -> list[list[int]]:
+        room = self.document_model.tokenizer.room(self.recipe.max_length)
+        return [ids[:room] for ids in texts] if self.recipe.truncate else texts
+
+    def _literal(self, ids: list[int], table: Vector | None) -> Vector:
+        tokenizer = self.query_model.tokenizer
+        tokens = [tokenizer.tokens[i] for i in ids if i not in tokenizer.special_ids]
+        if table is None:
+            return dict.fromkeys(tokens, 1.0)
+        return {token: table[token] for token in tokens if table.get(token, 0) > 0}
+
+    @cached_property
+    def _idf(self) -> Vector:
+        if self._idf_file is None:
+            raise ModelError(
+                f"{self.recipe.model.name} has no IDF table. Give one with --idf FILE, "
+                "or use --query-mode terms or expand."
+            )
+        return read_idf(self._idf_file, self.query_model.tokenizer.tokens)
+
+    def _report_unknown(self, texts: list[list[int]], kind: str) -> bool:
+        unknown_id = self.document_model.tokenizer.unknown_id
+        unknown = 0 if unknown_id is None else sum(ids.count(unknown_id) for ids in texts)
+        share = unknown / max(sum(map(len, texts)), 1)
+        if share >= _UNKNOWN_SHARE_TO_REPORT:
+            log.warning(
+                "%.0f%% of the %s tokens are outside the model's vocabulary and cannot match anything. "
+                "Use a model for that language, or BM25.",
+                100 * share,
+                kind,
+            )
+        return share >= _UNKNOWN_SHARE_TO_REPORT
+
+
+def _with_head(checkpoint: Checkpoint, pooling: str | None, activation: str | None) -> Checkpoint:
+    tower = checkpoint.documents
+    changed = replace(tower, pooling=pooling or tower.pooling, activation=activation or tower.activation)
+    queries = changed if checkpoint.queries == tower else checkpoint.queries
+    return replace(checkpoint, documents=changed, queries=queries)
+
+
+def _window_length(asked: int | None, checkpoint: Checkpoint) -> int:
+    longest = min(checkpoint.documents.longest_input, checkpoint.queries.longest_input)
+    if asked is not None and not _SHORTEST_WINDOW <= asked <= longest:
+        raise InputError(
+            f"max_length must be from {_SHORTEST_WINDOW} to {longest} for this model, not {asked}. "
+            "Longer documents are covered by several windows."
+        )
+    return asked or min(_DEFAULT_MAX_LENGTH, longest)
+
+
+def _strings(texts: Iterable[str]) -> Iterator[str]:
+    if isinstance(texts, str):
+        raise InputError("Expected a list of texts, but got one string. Wrap it in a list.")
+    for position, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise InputError(f"Text {position} is {type(text).__name__}, not a string. Use '' for no text.")
+        yield text
+
+
+def _checked_query(text: str) -> str:
+    if len(text) > MAX_QUERY_CHARACTERS:
+        raise InputError(f"A query may have {MAX_QUERY_CHARACTERS:,} characters, not {len(text):,}. Shorten it.")
+    return text

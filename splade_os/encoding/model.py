@@ -1,0 +1,92 @@
+"""One tower at work: token ids to term-weight maps. Its back end is loaded on first use."""
+
+import threading
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from splade_os.encoding.checkpoint import Tower
+from splade_os.encoding.recipe import ModelId
+from splade_os.encoding.runtime import Runtime
+from splade_os.encoding.tokenizer import Tokenizer
+from splade_os.errors import ModelError
+from splade_os.vectors import Vector
+
+if TYPE_CHECKING:
+    from splade_os.encoding.head import Array, Backend, Terms
+
+# Finer than the 9 significant bits that the cluster keeps of any weight that matters.
+_DECIMALS = 4
+
+
+class Model:
+    def __init__(self, tower: Tower, runtime: Runtime, expected: ModelId | None = None):
+        self.tower = tower
+        self.tokenizer = Tokenizer(tower, runtime.trust_remote_code)
+        self._runtime = runtime
+        self._expected = expected
+        self._backend: Backend | None = None
+        self._loading = threading.Lock()
+        if expected and expected.vocabulary != self.tokenizer.fingerprint:
+            raise self._mismatch(expected, "vocabulary")
+
+    def identify(self) -> ModelId:
+        files = self.tower.files
+        return ModelId(files.name, files.revision, self.tower.fingerprint, self.tokenizer.fingerprint)
+
+    def verify(self) -> None:
+        if self._expected and self._expected.weights != self.tower.fingerprint:
+            raise self._mismatch(self._expected, "weights")
+
+    def check(self) -> None:
+        """Refuse a checkpoint that cannot run, loading no more than it takes to tell."""
+        from splade_os.encoding.weights import known_weights
+
+        if known_weights(self.tower) is None:
+            _ = self.backend
+
+    @cached_property
+    def chunk_characters(self) -> int:
+        return self._runtime.chunk_characters(self.tower)
+
+    @property
+    def backend(self) -> "Backend":
+        with self._loading:
+            if self._backend is None:
+                self.verify()
+                self._backend = self._runtime.backend(self.tower)
+            return self._backend
+
+    def expand(self, texts: list[list[int]], max_length: int) -> list[Vector]:
+        from splade_os.encoding.head import pool_windows
+
+        windows = [self.tokenizer.windows(ids, max_length) for ids in texts]
+        flat = [window for group in windows for window in group]
+        terms = iter(self.backend.encode(flat) if flat else [])
+        return [
+            self._vector(pool_windows(list(islice(terms, len(group))), sum(map(len, group)) / max_length))
+            if group
+            else {}
+            for group in windows
+        ]
+
+    def _vector(self, terms: "Terms") -> Vector:
+        weights = terms.weights.astype(float).round(_DECIMALS)
+        tokens = self._features.take(terms.ids, mode="clip")
+        kept = (weights > 0) & tokens.astype(bool)
+        return dict(zip(tokens[kept].tolist(), weights[kept].tolist(), strict=True))
+
+    @cached_property
+    def _features(self) -> "Array":
+        """The token of each output column: empty for special tokens and columns past the vocabulary."""
+        import numpy as np
+
+        features = np.array([*self.tokenizer.tokens, ""], dtype=object)
+        features[list(self.tokenizer.special_ids)] = ""
+        return features
+
+    def _mismatch(self, expected: ModelId, part: str) -> ModelError:
+        return ModelError(
+            f"{self.tower.files.name} is a different model from the one that made these vectors "
+            f"({expected.name}): its {part} fingerprint differs. Give --model the original, or use a new --field."
+        )

@@ -1,0 +1,64 @@
+"""Choosing the device and the back end. None of it changes what a vector means."""
+
+import math
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from splade_os.encoding.checkpoint import Tower
+
+if TYPE_CHECKING:
+    from splade_os.encoding.head import Backend
+
+
+@dataclass(frozen=True)
+class Runtime:
+    exact: bool = False
+    device: str | None = None
+    threads: int | None = None
+    trust_remote_code: bool = False
+
+    def chunk_characters(self, tower: Tower) -> int:
+        """How much text keeps the hardware busy for about a second."""
+        if (self.device or best_device()) != "cpu":
+            return 1_000_000
+        width = tower.config.get("dim") or tower.config.get("hidden_size", 768)
+        return (self.threads or usable_cores()) * 6_000_000 // max(width, 128)
+
+    def backend(self, tower: Tower) -> "Backend":
+        from splade_os.encoding.weights import known_weights
+
+        device = self.device or best_device()
+        threads = self.threads or usable_cores()
+        if device == "cpu" and tower.pooling == "max" and (weights := known_weights(tower)):
+            from splade_os.encoding.onnx_backend import OnnxBackend
+
+            return OnnxBackend(weights, tower.activation, threads)
+
+        from splade_os.encoding.torch_backend import TorchBackend
+        from splade_os.encoding.torch_model import load_masked_lm
+
+        return TorchBackend(load_masked_lm(tower, self.trust_remote_code), tower, device, threads)
+
+
+def best_device() -> str:
+    # Importing torch takes seconds, so it is asked only where a GPU could be.
+    if sys.platform == "linux" and not any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg")):
+        return "cpu"
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores this process may run on, within its container's quota (cgroup v2 or v1)."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores

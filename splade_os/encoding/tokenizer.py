@@ -1,0 +1,98 @@
+"""Text to token ids and windows, without torch."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+
+from splade_os.encoding.checkpoint import Tower
+from splade_os.encoding.files import digest
+from splade_os.errors import ModelError
+from splade_os.vectors import ESCAPED_DOT
+
+_OVERLAP_SHARE = 1 / 8
+
+
+class Tokenizer:
+    def __init__(self, tower: Tower, trust_remote_code: bool = False):
+        self._backend = _load(tower, trust_remote_code)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        # "[SEP]" typed in a text is text, not a separator.
+        self._backend.encode_special_tokens = True
+        added = self._backend.get_added_tokens_decoder()
+        unknown = {self._backend.token_to_id(token) for token in ("[UNK]", "<unk>")} - {None}
+        self.unknown_id: int | None = min(unknown, default=None)
+        framed = self._backend.encode("a")
+        first, last = framed.sequence_ids.index(0), framed.sequence_ids[::-1].index(0)
+        self._prefix, self._suffix = framed.ids[:first], framed.ids[len(framed) - last :]
+        self.special_ids = {i for i, token in added.items() if token.special}
+        self.special_ids |= {*unknown, *self._prefix, *self._suffix}
+        if ESCAPED_DOT in "\n".join(self.tokens):
+            raise ModelError(
+                f"The vocabulary of {tower.files.name} has a token with {ESCAPED_DOT!r} in it, which stands "
+                "for a dot in the index. Choose another model."
+            )
+
+    @cached_property
+    def tokens(self) -> list[str]:
+        """The token of each id."""
+        return [self._backend.id_to_token(i) or "" for i in range(self._backend.get_vocab_size())]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.tokens)
+
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        # A lone surrogate is valid JSON, but not valid UTF-8.
+        texts = [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]
+        if len(texts) == 1:
+            return [self._backend.encode(texts[0], add_special_tokens=False).ids]
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def room(self, max_length: int) -> int:
+        """How many of a text's tokens fit in one window."""
+        return max_length - len(self._prefix) - len(self._suffix)
+
+    def windows(self, ids: list[int], max_length: int) -> list[list[int]]:
+        """Overlapping model inputs that cover `ids`. A text with no known token has none."""
+        if all(i == self.unknown_id for i in ids):
+            return []
+        room = self.room(max_length)
+        overlap = int(max_length * _OVERLAP_SHARE)
+        starts = range(0, max(len(ids) - overlap, 1), room - overlap)
+        return [self._prefix + ids[start : start + room] + self._suffix for start in starts]
+
+
+def _load(tower: Tower, trust_remote_code: bool) -> Any:
+    files, folder = tower.files, tower.folder
+    complete = files.find(folder, "tokenizer.json")
+    try:
+        if complete:
+            return tokenizers.Tokenizer.from_file(str(complete))
+        config = files.json(folder, "tokenizer_config.json") or {}
+        kind = config.get("tokenizer_class") or tower.config.get("model_type", "")
+        is_bert = kind.lower().removesuffix("fast").removesuffix("tokenizer") in ("bert", "distilbert")
+        if is_bert and (vocabulary := files.find(folder, "vocab.txt")):
+            word_pieces = tokenizers.BertWordPieceTokenizer(
+                str(vocabulary),
+                lowercase=config.get("do_lower_case", True),
+                strip_accents=config.get("strip_accents"),
+                handle_chinese_chars=config.get("tokenize_chinese_chars", True),
+            )
+            return tokenizers.Tokenizer.from_str(word_pieces.to_str())
+        from transformers import AutoTokenizer
+
+        loaded = AutoTokenizer.from_pretrained(
+            files.name, revision=files.revision, subfolder=folder, trust_remote_code=trust_remote_code
+        )
+        if len(loaded) <= len(loaded.all_special_ids):
+            raise FileNotFoundError("it has no vocabulary file")
+        return loaded.backend_tokenizer
+    except ModelError:
+        raise
+    except Exception as error:  # tokenizers raises plain Exception
+        raise ModelError(
+            f"Cannot load the tokenizer of {files.name} ({error}). Save it into the checkpoint again."
+        ) from error

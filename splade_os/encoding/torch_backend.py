@@ -1,0 +1,76 @@
+"""SPLADE with torch: on a GPU, with sum pooling, and for any architecture."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from splade_os.encoding.checkpoint import Tower
+from splade_os.encoding.head import Terms, saturate
+from splade_os.encoding.torch_model import ends_in_projection, hidden_states, pad
+from splade_os.errors import InputError, ModelError
+
+
+class TorchBackend:
+    def __init__(self, model: Any, tower: Tower, device: str, threads: int):
+        torch.set_num_threads(threads)
+        try:
+            self._model = model.to(device)
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(f"Cannot use the device {device!r} ({error}). Try --device cpu.") from error
+        self._tower = tower
+        self._splits = ends_in_projection(self._model)
+        on_cpu = device == "cpu"
+        # A model that cannot be split gives all its logits at once, so it gets one window at a time.
+        self._batch_tokens = (1024 if on_cpu else 65_536) if self._splits else 1
+        self._vocabulary_block = 1024 if on_cpu else 4096
+        self._device_lock = threading.Lock()
+
+    def encode(self, windows: list[list[int]]) -> list[Terms]:
+        order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
+        terms: list[Terms] = []
+        while len(terms) < len(order):
+            longest = len(windows[order[len(terms)]])
+            batch = order[len(terms) : len(terms) + max(1, self._batch_tokens // longest)]
+            try:
+                terms += self._run([windows[position] for position in batch])
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    raise ModelError(
+                        "The GPU has no room for a single window. Free it, lower --max-length or use --device cpu."
+                    ) from error
+                self._batch_tokens = len(batch) * longest // 2
+        return [terms[rank] for rank in np.argsort(order)]
+
+    @torch.inference_mode()
+    def _run(self, windows: list[list[int]]) -> list[Terms]:
+        ids, mask = pad(windows, self._model.config.pad_token_id or 0, self._model.device)
+        with self._device_lock:
+            weights = self._weights(ids, mask)
+        rows, columns = weights.nonzero(as_tuple=True)
+        values = weights[rows, columns].cpu().numpy()
+        ends = np.searchsorted(rows.cpu().numpy(), np.arange(1, len(windows)))
+        return list(map(Terms, np.split(columns.cpu().numpy(), ends), np.split(values, ends)))
+
+    def _weights(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        activation = self._tower.activation
+        blocks = self._logit_blocks(ids, mask)
+        if self._tower.pooling == "max":
+            return saturate(torch.cat([logits.amax(1) for logits in blocks], 1).float(), activation, torch)
+        real = mask.unsqueeze(1).float()
+        return torch.cat([(real @ saturate(logits.float(), activation, torch))[:, 0] for logits in blocks], 1)
+
+    def _logit_blocks(self, ids: torch.Tensor, mask: torch.Tensor) -> Iterator[torch.Tensor]:
+        if not self._splits:
+            yield self._model(input_ids=ids, attention_mask=mask.long()).logits
+            return
+        hidden = hidden_states(self._model, ids, mask.long())
+        # Padding repeats the first position, which leaves every maximum as it is.
+        hidden = torch.where(mask.unsqueeze(-1), hidden, hidden[:, :1])
+        projection = self._model.get_output_embeddings()
+        for start in range(0, projection.out_features, self._vocabulary_block):
+            columns = slice(start, start + self._vocabulary_block)
+            bias = None if projection.bias is None else projection.bias[columns]
+            yield torch.nn.functional.linear(hidden, projection.weight[columns], bias)

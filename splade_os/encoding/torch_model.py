@@ -1,0 +1,78 @@
+"""Any masked language model through transformers, split at its vocabulary projection."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from splade_os.encoding.checkpoint import Tower
+from splade_os.errors import ModelError
+
+
+def load_masked_lm(tower: Tower, trust_remote_code: bool) -> Any:
+    files = tower.files
+    files.weights(tower.folder)
+    transformers.logging.disable_progress_bar()
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        model, loading = transformers.AutoModelForMaskedLM.from_pretrained(
+            files.name if trust_remote_code else files.folder,
+            revision=files.revision,
+            subfolder=tower.folder,
+            dtype=torch.float32,
+            trust_remote_code=trust_remote_code,
+            output_loading_info=True,
+        )
+    except Exception as error:  # transformers raises many kinds for a bad checkpoint
+        if "auto_map" in tower.config and not trust_remote_code:
+            raise ModelError(
+                f"{files.name} needs code of its own to run. Read that code, then pass --trust-remote-code."
+            ) from error
+        cause = str(error).strip().partition("\n")[0]
+        raise ModelError(
+            f"Cannot load {files.name} as a masked language model ({cause}). Choose a SPLADE checkpoint."
+        ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    if missing := sorted(loading["missing_keys"]):
+        raise ModelError(
+            f"{files.name} has no trained masked-LM head: it lacks {', '.join(missing[:3])}. Its vectors "
+            "would be random. Choose a SPLADE checkpoint."
+        )
+    return model.eval()
+
+
+def hidden_states(model: Any, ids: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+    """What the vocabulary projection would read. The projection itself is given no rows."""
+    captured = []
+
+    def capture(_: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
+        captured.append(inputs[0])
+        return (inputs[0][..., :0, :],)
+
+    with model.get_output_embeddings().register_forward_pre_hook(capture):
+        model(input_ids=ids, attention_mask=mask)
+    return captured[0]
+
+
+def ends_in_projection(model: Any) -> bool:
+    """Whether the logits are just the output embedding applied to `hidden_states`."""
+    projection = model.get_output_embeddings()
+    ids = torch.arange(5, 13, device=model.device).reshape(2, 4)
+    try:
+        with torch.no_grad():
+            split, whole = projection(hidden_states(model, ids, None)), model(input_ids=ids).logits
+    except (AttributeError, IndexError, RuntimeError):
+        return False
+    return type(projection) is torch.nn.Linear and split.shape == whole.shape and split.allclose(whole, atol=1e-4)
+
+
+def pad(windows: list[list[int]], pad_id: int, device: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """Token ids, and a mask of the real positions."""
+    lengths = np.array([len(window) for window in windows])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.full(mask.shape, pad_id)
+    ids[mask] = np.concatenate(windows)
+    return torch.from_numpy(ids).to(device), torch.from_numpy(mask).to(device)

@@ -1,0 +1,30 @@
+"""Scoring runs with ir_measures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ir_measures
+
+from splade_os.errors import InputError
+from splade_os.formats.judgments import Qrels, Run
+
+DEFAULT_MEASURES = ("nDCG@10", "RR@10", "R@100")
+
+
+def parse_measures(names: Sequence[str]) -> list[Any]:
+    try:
+        measures = [ir_measures.parse_measure(name) for name in names]
+        ir_measures.evaluator(measures, {"query": {"document": 1}})
+    except (ValueError, NameError, KeyError, AssertionError) as error:
+        raise InputError(
+            f"Unusable measure ({error}). Use ir_measures' names, such as nDCG@10 or R(rel=2)@100."
+        ) from error
+    return measures
+
+
+def per_query(measures: Sequence[Any], qrels: Qrels, run: Run) -> dict[str, dict[str, float]]:
+    """Each measure's value for each judged query. A query with no hits scores zero."""
+    values = {str(measure): dict.fromkeys(qrels, 0.0) for measure in measures}
+    for metric in ir_measures.iter_calc(measures, qrels, {query: hits for query, hits in run.items() if hits}):
+        values[str(metric.measure)][metric.query_id] = metric.value
+    return values

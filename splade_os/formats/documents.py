@@ -1,0 +1,160 @@
+"""What a record means: its id, its text, its ready vector and its other fields."""
+
+import hashlib
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Number
+from typing import Any
+
+import msgspec
+
+from splade_os.errors import InputError
+from splade_os.vectors import Vector, validate
+
+# Keys that this package adds to the records it writes.
+ENCODING_KEY = "_encoding"
+ERROR_KEY = "_error"
+UNPARSED_KEY = "_unparsed"
+
+MAX_ID_BYTES = 512
+MAX_TEXT_CHARACTERS = 10_000_000
+_BODY_FIELDS = ("text", "contents", "content", "body")
+
+Record = Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Document:
+    id: str
+    fields: dict[str, Any]
+    record: Record
+    routing: str | None = None
+    vector: Vector | None = None
+    encoding: Any = field(default=None, repr=False)
+
+
+def to_document(record: Record, id_field: str | None = None, scale: float = 1.0) -> Document:
+    if not isinstance(record, Mapping):
+        raise InputError(f"A record must be an object with named fields, not {type(record).__name__}.")
+    if UNPARSED_KEY in record:
+        raise InputError(record.get(ERROR_KEY) or "This line could not be parsed. Correct it.")
+    fields = dict(record)
+    for key in (ERROR_KEY, "_index"):
+        fields.pop(key, None)
+    encoding, routing = fields.pop(ENCODING_KEY, None), fields.pop("_routing", None)
+    vector = validate(fields.pop("vector"), scale) if isinstance(fields.get("vector"), Mapping) else None
+    given = fields.pop("_id", None)
+    if id_field not in (None, "_id", "id"):
+        if (given := fields.get(id_field)) is None:
+            raise InputError(f"The record has no {id_field!r} field. Add it, or choose another --id-field.")
+    elif given is None or id_field == "id":
+        given = fields.pop("id", None)
+    if not fields and vector is None:
+        raise InputError("The record has nothing but an id. Give it text or a vector.")
+    identifier = _content_id(fields or vector) if given is None else _checked_id(given)
+    return Document(identifier, fields, record, None if routing is None else str(routing), vector, encoding)
+
+
+def _checked_id(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | Number):
+        raise InputError(f"An id must be a string or a number, not {value!r:.60}.")
+    if isinstance(value, float) and abs(value) >= 2**53:
+        raise InputError(f"The id {value!r} has lost digits as a floating-point number. Give it as a string.")
+    identifier = str(int(value)) if isinstance(value, Integral) else str(value)
+    if not 0 < len(identifier.encode(errors="replace")) <= MAX_ID_BYTES:
+        raise InputError(f"An id must have 1 to {MAX_ID_BYTES} bytes. Shorten it, or choose another --id-field.")
+    return identifier
+
+
+def _content_id(content: Any) -> str:
+    return hashlib.blake2b(to_json(content, sort=True), digest_size=16).hexdigest()
+
+
+def text_of(source: Record, paths: Sequence[str]) -> str:
+    """The fields' text, joined with a space. A missing, null or blank field adds nothing."""
+    text = " ".join(part for path in paths for part in _parts(source, path) if part.strip())
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise InputError(f"The text has more than {MAX_TEXT_CHARACTERS:,} characters. Split the document.")
+    return text
+
+
+def _parts(value: Any, path: str) -> Iterator[str]:
+    """Follows a dotted path as the cluster does: through objects, lists and keys that have dots."""
+    if isinstance(value, str):
+        if not path:
+            yield value
+    elif isinstance(value, Mapping):
+        for key, child in value.items() if "." in path else [(path, value.get(path))]:
+            if child is not None and (path == key or path.startswith(f"{key}.")):
+                yield from _parts(child, path[len(key) + 1 :])
+    elif isinstance(value, Iterable):
+        for item in value:
+            yield from _parts(item, path)
+    elif not path and isinstance(value, Number) and not isinstance(value, bool) and value == value:
+        yield str(value)
+
+
+def field_names(records: Iterable[Any], prefix: str = "") -> set[str]:
+    """The dotted path of every field in the records."""
+    names = set()
+    for record in records:
+        for key, value in record.items() if isinstance(record, Mapping) else ():
+            names.add(f"{prefix}{key}")
+            if isinstance(value, dict | list) and key not in ("vector", ENCODING_KEY):
+                names |= field_names(value if isinstance(value, list) else [value], f"{prefix}{key}.")
+    return names
+
+
+def usual_text_fields(found: Collection[str]) -> list[str]:
+    """A title and a body under one of its usual names."""
+    bodies = [name for name in _BODY_FIELDS if name in found]
+    if not bodies:
+        raise InputError(f"Name the text with --text-field. {_listing(found)}")
+    return ["title", *bodies]
+
+
+def require_text_fields(wanted: Sequence[str], found: Collection[str]) -> None:
+    if missing := [name for name in wanted if name not in found]:
+        raise InputError(
+            f"There is no text field {', '.join(map(repr, missing))}. Correct --text-field. {_listing(found)}"
+        )
+
+
+def _listing(found: Collection[str]) -> str:
+    names = sorted(name for name in found if not name.startswith("_"))
+    return f"Fields found: {', '.join(names[:50]) or 'none'}."
+
+
+def as_records(documents: Any) -> Iterator[Record]:
+    """Any iterable of dicts, or a DataFrame, whose missing values become absent fields."""
+    pandas = sys.modules.get("pandas")
+    if isinstance(documents, Mapping | str):
+        raise InputError("Expected a list of documents. Wrap a single document in a list.")
+    if pandas is None or not isinstance(documents, pandas.DataFrame):
+        yield from documents
+        return
+    frame = documents.reset_index() if documents.index.name else documents
+    for start in range(0, len(frame), 1000):
+        for row in frame.iloc[start : start + 1000].to_dict("records"):
+            yield {str(key): value for key, value in row.items() if pandas.isna(value) is not True}
+
+
+def _plain(value: Any) -> Any:
+    for method in ("tolist", "isoformat"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+_ENCODERS = {
+    sort: msgspec.json.Encoder(enc_hook=_plain, decimal_format="number", order="sorted" if sort else None)
+    for sort in (False, True)
+}
+
+
+def to_json(value: Any, sort: bool = False) -> bytes:
+    try:
+        return _ENCODERS[sort].encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"A value cannot be written as JSON ({error}). Convert it first.") from error

@@ -1,0 +1,152 @@
+"""Writing the caller's own documents, encoding only text that the index does not have yet."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import msgspec
+
+from splade_os.cluster.bulk import Change, Write, fetch
+from splade_os.cluster.responses import Source, Stored
+from splade_os.errors import InputError, ModelError
+from splade_os.formats.documents import Document, Record, text_of, to_document, to_json
+from splade_os.formats.outcomes import Outcome, Status
+from splade_os.index.catalog import Concrete
+from splade_os.index.job import Job, Vectorizer
+from splade_os.index.rewrites import Target, checked_target
+from splade_os.index.schema import Field, source_bytes
+from splade_os.index.vector_files import read_origin
+from splade_os.streams import chunks
+from splade_os.vectors import Pruning, Vector
+
+_HIGHEST_PLAIN_WEIGHT = 10
+_LOOKUP_DOCUMENTS = 200
+_LOOKUP_BYTES = 2 * 2**20
+_decode_source = msgspec.json.Decoder(Source).decode
+
+
+@dataclass(slots=True)
+class _Incoming:
+    document: Document
+    source: Source
+    text: str
+    size: int
+    text_to_encode: str
+    expect_new: bool
+
+
+class Ingest:
+    def __init__(self, job: Job, index: Concrete, vectorizer: Vectorizer, id_field: str | None, scale: float | None):
+        if scale is not None and not 0 < scale < float("inf"):
+            raise InputError(f"The scale must be above 0, not {scale}.")
+        self._job = job
+        self._index = index
+        self._vectorizer = vectorizer
+        self._field = field = vectorizer.field
+        self._other_fields = [other for other in index.description.fields.values() if other.name != field.name]
+        self._id_field = id_field
+        self._scale = scale
+        self._prune = Pruning.parse(field.recipe.prune) if field.recipe.prune else None
+        self._accepted_origin: Any = None
+        self._started_empty = job.cluster.count(job.index) == 0
+
+    def run(self, records: Iterable[Record]) -> None:
+        with self._job.writer() as writer:
+            for incoming, vector in self._vectorizer.stream(self._looked_up(self._parsed(records))):
+                writer.submit(self._change(incoming, vector))
+
+    def _parsed(self, records: Iterable[Record]) -> Iterator[_Incoming]:
+        for record in records:
+            try:
+                incoming = self._parse(record)
+            except InputError as error:
+                self._job.report.add(Outcome("failed", record, str(error)))
+                continue
+            self._check_origin(incoming.document.encoding)
+            yield incoming
+
+    def _parse(self, record: Record) -> _Incoming:
+        document = to_document(record, self._id_field, self._scale or 1)
+        if self._scale is None and document.vector and _is_quantised(record["vector"]):
+            raise ModelError(
+                "These vectors have large whole-number weights, so they were scaled. Give --scale (Anserini's is 100)."
+            )
+        if "id" in self._index.fields and "id" in record and document.fields:
+            document.fields.setdefault("id", record["id"])
+        if not isinstance(document.fields.get(self._field.name, {}), dict):
+            raise InputError(f"The record has a field {self._field.name!r} of its own. Choose another --field.")
+        content = to_json(document.fields)
+        source = _decode_source(content)
+        text = text_of(document.fields, self._field.text_fields)
+        has_vector = document.vector is not None or self._field.state(source, text) == "current"
+        size = len(content) + 16 * len(document.vector or ())
+        return _Incoming(document, source, text, size, "" if has_vector else text, self._started_empty)
+
+    def _check_origin(self, stored: Any) -> None:
+        if stored is not None and stored != self._accepted_origin:
+            origin = read_origin(stored)
+            theirs = Field(self._field.name, origin.text_fields, origin.recipe)
+            self._field.require_same_vectors(theirs, self._job.index)
+            self._accepted_origin = stored
+
+    def _looked_up(self, documents: Iterable[_Incoming]) -> Iterator[_Incoming]:
+        """Borrow the stored vector wherever the text is the same."""
+        for chunk in chunks(documents, _LOOKUP_DOCUMENTS, _LOOKUP_BYTES, lambda incoming: incoming.size):
+            asked = [incoming for incoming in chunk if incoming.text_to_encode]
+            addresses = [incoming.document for incoming in asked]
+            found = self._job.cluster.retrying(partial(fetch, self._job.cluster, self._job.index, addresses))
+            for incoming, stored in zip(asked, found, strict=True):
+                incoming.expect_new = stored is None
+                if stored and self._field.state(stored.source, incoming.text) == "current":
+                    incoming.source |= self._field.entries_in(stored.source)
+                    incoming.text_to_encode = ""
+            yield from chunk
+
+    def _change(self, incoming: _Incoming, encoded: Vector) -> Change:
+        document, source, field = incoming.document, incoming.source, self._field
+        vector = encoded if incoming.text_to_encode else document.vector
+        if self._prune and document.vector and document.encoding is None:
+            vector = self._prune(document.vector)
+        if vector or (vector is not None and incoming.text):
+            source |= field.entries(incoming.text, vector)
+        elif field.state(source, incoming.text) == "stale":
+            source = field.without(source)
+        plan = partial(self._replace, source) if document.fields else partial(self._merge, source, vector or {})
+        size = sum(map(len, source.values()))
+        return Change(self._job.index, document.id, document.routing, size, document.record, plan, incoming.expect_new)
+
+    def _replace(self, source: Source, stored: Stored | None) -> Write | Status:
+        if stored is None:
+            return Write(source_bytes(source))
+        for other in self._other_fields:
+            if other.state(stored.source, other.text(source)) == "current":
+                source = source | other.entries_in(stored.source)
+        return "unchanged" if _same(source, stored.source) else Write(source_bytes(source))
+
+    def _merge(self, source: Source, vector: Vector, stored: Stored | None) -> Write | Status:
+        """A record with nothing but a vector leaves the document's other fields alone."""
+        if stored is None:
+            return Write(source_bytes(source), only_if_new=True)
+        target = self._target
+        merged = stored.source | self._field.entries(self._field.text(stored.source), vector)
+        return "unchanged" if _same(merged, stored.source) else target.rewrite(stored, merged)
+
+    @cached_property
+    def _target(self) -> Target:
+        return checked_target(self._job.cluster, self._index, self._job.index, "keep")
+
+
+def _is_quantised(vector: dict[str, Any]) -> bool:
+    return all(type(weight) is int for weight in vector.values()) and max(vector.values()) > _HIGHEST_PLAIN_WEIGHT
+
+
+def _same(first: Source, second: Source) -> bool:
+    return first.keys() == second.keys() and all(
+        value == second[key] or _canonical(value) == _canonical(second[key]) for key, value in first.items()
+    )
+
+
+def _canonical(value: msgspec.Raw) -> str:
+    return json.dumps(json.loads(bytes(value)), sort_keys=True)

@@ -1,0 +1,74 @@
+"""Pure functions that build search requests. They send nothing."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from splade_os.errors import InputError
+from splade_os.index.schema import DEFAULT_FIELD
+from splade_os.vectors import escape, heaviest, validate
+
+log = logging.getLogger(__name__)
+
+Clause = dict[str, Any]
+Filter = Clause | Sequence[Clause] | None
+
+MAX_CLAUSES = 1024
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+
+
+def sparse_query(vector: Mapping[str, float], field: str = DEFAULT_FIELD, filter: Filter = None) -> Clause:
+    """The dot product of a term-weight map with the field. The map may come from any query mode."""
+    weights = escape(validate(vector))
+    room = _room(filter)
+    if len(weights) > room:
+        log.warning("The query has %d terms; its %d heaviest fit the clause limit and are kept.", len(weights), room)
+    terms = [
+        {"rank_feature": {"field": f"{field}.{feature}", "linear": {}, "boost": weight}}
+        for feature, weight in heaviest(weights, room).items()
+    ]
+    # A bool with no clauses would match everything.
+    return filtered({"bool": {"should": terms}}, filter) if terms else {"match_none": {}}
+
+
+def bm25_query(text: str, fields: Sequence[str], filter: Filter = None) -> Clause:
+    room = _room(filter) // len(fields)
+    if surplus := next(islice(_WORD.finditer(text), room, None), None):
+        log.warning("The query is past the clause limit; BM25 uses its first %d words.", room)
+        text = text[: surplus.start()]
+    match = {"query": text, "fields": list(fields), "tie_breaker": 0.5, "lenient": True}
+    return filtered({"multi_match": match}, filter)
+
+
+def filtered(query: Clause, filter: Filter) -> Clause:
+    """Beside `should` clauses, a filter would bring its own hits with a score of 0; beside `must` it cannot."""
+    filters = _as_list(filter)
+    return {"bool": {"must": [query], "filter": filters}} if filters else query
+
+
+def search_request(query: Clause, k: int = 10, offset: int = 0) -> dict[str, Any]:
+    if k < 1 or offset < 0:
+        raise InputError(f"k must be at least 1 and the offset at least 0, not {k} and {offset}.")
+    # Counting all hits would stop the cluster from skipping documents that cannot reach the top.
+    return {"query": query, "size": k, "track_total_hits": False} | ({"from": offset} if offset else {})
+
+
+def _as_list(filter: Filter) -> list[Clause]:
+    filters: list[Any] = list(filter) if isinstance(filter, list | tuple) else [filter] if filter else []
+    if not all(isinstance(clause, Mapping) for clause in filters):
+        raise InputError('A filter must be a query clause, such as {"term": {"year": 2020}}, or a list of them.')
+    return filters
+
+
+def _room(filter: Filter) -> int:
+    return max(1, MAX_CLAUSES - _clauses_at_most(_as_list(filter)))
+
+
+def _clauses_at_most(part: Any) -> int:
+    if isinstance(part, Mapping):
+        return sum(2 if key in ("terms", "ids") else _clauses_at_most(value) for key, value in part.items())
+    if isinstance(part, list | tuple):
+        return sum(map(_clauses_at_most, part))
+    return 1 + len(_WORD.findall(part)) if isinstance(part, str) else 2

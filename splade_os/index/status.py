@@ -1,0 +1,109 @@
+"""How many documents have a current vector, and what a backfill would cost."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from splade_os.cluster.cluster import Cluster
+from splade_os.errors import InputError
+from splade_os.formats.documents import to_json
+from splade_os.index import catalog, schema
+from splade_os.index.job import Vectorizer
+from splade_os.index.schema import Field, State
+from splade_os.vectors import Vector
+
+_SAMPLE = 1000
+_QUICK_SAMPLE = 50
+_TIMED_SECONDS = 5
+# Postings and the compressed source, measured against the vector's JSON.
+_DISK_BYTES_PER_JSON_BYTE = 1.0
+
+
+@dataclass(frozen=True)
+class FieldStatus:
+    """`sampled` counts are scaled from a random sample."""
+
+    field: str
+    model: str
+    default: bool
+    text_fields: list[str]
+    current: int
+    stale: int
+    missing: int
+    no_text: int
+    sampled: bool
+
+
+def field_status(cluster: Cluster, index: str, field: Field, default: bool) -> FieldStatus:
+    """Documents with and without a stamp are sampled apart, so a few missing ones never go unseen."""
+    counts: Counter[str] = Counter()
+    sampled = False
+    stamped = schema.has_stamp(field.name)
+    for query in (stamped, {"bool": {"must_not": stamped}}):
+        total = cluster.count(index, query)
+        states = (
+            Counter(state for state, _ in _sampled_states(cluster, index, field, query, _SAMPLE))
+            if total
+            else Counter()
+        )
+        sampled |= total > _SAMPLE
+        shares = {state: total * count // states.total() for state, count in states.items()}
+        for state, _ in states.most_common(1):
+            shares[state] += total - sum(shares.values())
+        counts.update(shares)
+    numbers = {state: counts[state] for state in get_args(State)}
+    return FieldStatus(field.name, field.recipe.model.name, default, field.text_fields, sampled=sampled, **numbers)
+
+
+def count_missing(cluster: Cluster, index: str, field: Field) -> int:
+    """Roughly how many documents have text but no vector. When none has, this is one cached count."""
+    query: dict[str, Any] = {"bool": {"must_not": schema.has_stamp(field.name)}}
+    if not (total := cluster.count(index, query)):
+        return 0
+    # Documents with a text field come first, so that many without one hide nothing.
+    with_text = {"bool": query["bool"] | {"should": [{"exists": {"field": f}} for f in field.text_fields]}}
+    if narrower := cluster.count(index, with_text):
+        query, total = with_text, narrower
+    states = [state for state, _ in _sampled_states(cluster, index, field, query, _QUICK_SAMPLE)]
+    return total * states.count("missing") // max(len(states), 1)
+
+
+def _sampled_states(cluster: Cluster, index: str, field: Field, query: Any, size: int) -> list[tuple[State, str]]:
+    wanted = [*field.text_fields, field.name, field.stamp_name]
+    states: list[tuple[State, str]] = []
+    for hit in catalog.sample(cluster, index, size, query, _source=wanted):
+        try:
+            text = field.text(hit.source)
+            states.append((field.state(hit.source, text), text))
+        except InputError:
+            states.append(("missing", ""))
+    return states
+
+
+def estimate_backfill(cluster: Cluster, index: str, vectorizer: Vectorizer, rate: float | None) -> dict[str, Any]:
+    field = vectorizer.field
+    status = field_status(cluster, index, field, default=False)
+    to_encode = status.stale + status.missing
+    texts = [text for _, text in _sampled_states(cluster, index, field, None, 256) if text] if to_encode else []
+    seconds_each, vectors = _timed(vectorizer, texts) if texts else (0.0, [])
+    json_bytes = sum(len(to_json(field.values(text, vector))) for text, vector in zip(texts, vectors, strict=False))
+    return {
+        "mapping": {"properties": schema.vector_properties(field.name)},
+        "documents": to_encode + status.current + status.no_text,
+        "to_encode": to_encode,
+        "sampled": status.sampled,
+        "estimated_seconds": round(to_encode * max(seconds_each, 1 / rate if rate else 0), 1),
+        "estimated_bytes": int(to_encode * _DISK_BYTES_PER_JSON_BYTE * json_bytes / max(len(vectors), 1)),
+        "hide_from_responses": {"_source": {"excludes": [field.name, field.stamp_name]}},
+    }
+
+
+def _timed(vectorizer: Vectorizer, texts: list[str]) -> tuple[float, list[Vector]]:
+    encoder = vectorizer.encoder()
+    encoder.encode_documents(texts[:2])
+    started = time.monotonic()
+    vectors: list[Vector] = []
+    while len(vectors) < len(texts) and time.monotonic() - started < _TIMED_SECONDS:
+        vectors += encoder.encode_documents(texts[len(vectors) : 2 * len(vectors) + 8])
+    return (time.monotonic() - started) / len(vectors), vectors

@@ -1,0 +1,40 @@
+"""Bounded steps over streams of any length."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def chunks(
+    items: Iterable[T], count: int, budget: float = float("inf"), cost: Callable[[T], int] = lambda _: 0
+) -> Iterator[list[T]]:
+    """Lists of at most `count` items, each closed as soon as its cost reaches `budget`."""
+    chunk: list[T] = []
+    spent = 0
+    for item in items:
+        chunk.append(item)
+        spent += cost(item)
+        if len(chunk) >= count or spent >= budget:
+            yield chunk
+            chunk, spent = [], 0
+    if chunk:
+        yield chunk
+
+
+def overlapped(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
+    """`map` on threads, in order, reading only just far enough ahead to keep them busy."""
+    pool = ThreadPoolExecutor(workers)
+    running: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            running.append(pool.submit(function, item))
+            while running and (len(running) > workers or running[0].done()):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

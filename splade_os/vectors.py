@@ -1,0 +1,114 @@
+"""Term-weight maps: validating, escaping, pruning and scoring."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from numbers import Real
+from operator import itemgetter
+from typing import Any
+
+from splade_os.errors import InputError
+
+Vector = dict[str, float]
+
+# The cluster accepts a feature with a dot in its name and then never matches it.
+ESCAPED_DOT = "%2E"
+
+# A weight outside the normal float32 range makes the cluster reject the whole document.
+MIN_WEIGHT = 1.2e-38
+MAX_WEIGHT = 3.4e38
+
+
+def escape_token(token: str) -> str:
+    return token.replace(".", ESCAPED_DOT)
+
+
+def unescape_token(feature: str) -> str:
+    return feature.replace(ESCAPED_DOT, ".")
+
+
+def escape(vector: Vector) -> Vector:
+    """The vector as the cluster holds it. Escaping twice changes nothing."""
+    if "." not in "".join(vector):
+        return vector
+    escaped = dict(vector)
+    for token in [token for token in vector if "." in token]:
+        feature = escape_token(token)
+        escaped[feature] = max(escaped.pop(token), escaped.get(feature, 0.0))
+    return escaped
+
+
+def unescape(features: Mapping[str, float]) -> Vector:
+    return {unescape_token(feature): weight for feature, weight in features.items()}
+
+
+def validate(vector: Mapping[Any, Any], scale: float = 1.0) -> Vector:
+    """A map from outside, divided by `scale`, without the weights that the cluster cannot hold."""
+    clean = {}
+    for token, weight in vector.items():
+        if not isinstance(token, str) or not token:
+            raise InputError(f"A vector's keys must be tokens, but one is {token!r}.")
+        if type(weight) is not float and (isinstance(weight, bool) or not isinstance(weight, Real)):
+            raise InputError(f"The weight of {token!r} must be a number, but is {weight!r:.60}.")
+        if not abs(weight) <= MAX_WEIGHT:
+            raise InputError(f"The weight of {token!r} must be finite, but is {weight!r:.60}.")
+        if (scaled := float(weight) / scale) >= MIN_WEIGHT:
+            clean[token] = scaled
+    return clean
+
+
+def dot(query: Mapping[str, float], document: Mapping[str, float]) -> float:
+    return math.fsum(weight * document.get(token, 0.0) for token, weight in query.items())
+
+
+def heaviest(vector: Mapping[str, float], count: int | None = None) -> Vector:
+    """The `count` heaviest terms, heaviest first."""
+    return dict(sorted(vector.items(), key=itemgetter(1), reverse=True)[:count])
+
+
+_PRUNE_KINDS = {
+    **dict.fromkeys(["top_k", "topk", "top"], "top_k"),
+    **dict.fromkeys(["max_ratio", "ratio"], "max_ratio"),
+    **dict.fromkeys(["abs_value", "abs", "absolute", "threshold"], "abs_value"),
+    **dict.fromkeys(["alpha_mass", "mass"], "alpha_mass"),
+}
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """A rule that drops a vector's light terms."""
+
+    kind: str
+    value: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Pruning":
+        name, _, number = text.partition(":")
+        kind = _PRUNE_KINDS.get(name.strip().lower().replace("-", "_"))
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        limit = 1 if kind in ("max_ratio", "alpha_mass") else MAX_WEIGHT
+        if kind is None or not 0 < value <= limit or (kind == "top_k" and not value.is_integer()):
+            raise InputError(
+                f"Cannot prune by {text!r}. Use top_k:N (a whole number), abs_value:X (above 0), "
+                "max_ratio:X or alpha_mass:X (above 0, at most 1)."
+            )
+        return cls(kind, value)
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.value:.12g}"
+
+    def __call__(self, vector: Vector) -> Vector:
+        if not vector:
+            return vector
+        if self.kind == "top_k":
+            return heaviest(vector, int(self.value))
+        if self.kind == "alpha_mass":
+            mass = list(accumulate(sorted(vector.values(), reverse=True)))
+            return heaviest(vector, bisect_left(mass, self.value * mass[-1]) + 1)
+        floor = self.value * (max(vector.values()) if self.kind == "max_ratio" else 1)
+        return {token: weight for token, weight in vector.items() if weight >= floor}

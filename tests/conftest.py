@@ -1,0 +1,96 @@
+import json
+import os
+import uuid
+from contextlib import ExitStack
+
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from splade_os import SpladeEncoder, connect
+from splade_os.cli import main
+from tests.support import servers, toys
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def start_server():
+    urls = {}
+    with ExitStack() as stack:
+        yield lambda name: urls.get(name) or urls.setdefault(name, stack.enter_context(servers.server(name)))
+
+
+def pytest_generate_tests(metafunc):
+    if "url" in metafunc.fixturenames:
+        once = metafunc.definition.get_closest_marker("one_server")
+        metafunc.parametrize("url", servers.matrix()[: 1 if once else None], indirect=True)
+
+
+@pytest.fixture
+def url(request, start_server):
+    return start_server(request.param)
+
+
+@pytest.fixture
+def client(url):
+    return connect(url)
+
+
+@pytest.fixture
+def name(client):
+    """A fresh index name. Every index whose name starts with it is deleted afterwards."""
+    prefix = f"test-{uuid.uuid4().hex[:12]}"
+    yield prefix
+    for index in client.indices.get(index=f"{prefix}*", expand_wildcards="open,closed"):
+        client.indices.delete(index=index)
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    return toys.save(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def other_toy(tmp_path_factory):
+    return toys.save(tmp_path_factory.mktemp("other"), toys.masked_lm(seed=1))
+
+
+@pytest.fixture(scope="session")
+def encoder(toy):
+    return SpladeEncoder.from_pretrained(toy)
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """Every document text that reaches a model."""
+    texts, original = [], SpladeEncoder._encode_chunk
+
+    def spy(self, chunk):
+        texts.extend(filter(None, chunk))
+        return original(self, chunk)
+
+    monkeypatch.setattr(SpladeEncoder, "_encode_chunk", spy)
+    return texts
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(request, monkeypatch):
+    """Runs a command, fails on any traceback, and parses the output of --json."""
+    if "url" in request.fixturenames:
+        monkeypatch.setenv("SPLADE_OS_URL", request.getfixturevalue("url"))
+
+    def run(*arguments, status=0, stdin=None):
+        result = CliRunner().invoke(main, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return json.loads(result.stdout) if {"--json", "--print-query"} & set(arguments) else result.output
+
+    return run
