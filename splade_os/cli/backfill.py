@@ -7,7 +7,7 @@ import click
 
 from splade_os.cli import options
 from splade_os.cli.jobs import watched_job
-from splade_os.cli.targets import index_for_writing, text_fields_among
+from splade_os.cli.targets import index_for_writing
 from splade_os.cli.terminal import print_json, say
 
 
@@ -45,6 +45,7 @@ def command(
     Example: splade-os backfill articles --text-field title --text-field body --dry-run
     """
     from splade_os.cluster.cluster import Cluster
+    from splade_os.formats.documents import usual_text_fields
     from splade_os.formats.records import RecordReader
     from splade_os.index.binding import source_fields
     from splade_os.index.catalog import read_indexes
@@ -53,7 +54,8 @@ def command(
     indexes = read_indexes(cluster, name)
 
     def choose_text_fields() -> list[str]:
-        return list(text_fields) or text_fields_among(source_fields(cluster, name, indexes), ())
+        found = source_fields(cluster, name, indexes)
+        return list(text_fields) or [path for path in usual_text_fields(found) if path in found]
 
     index = index_for_writing(
         client,

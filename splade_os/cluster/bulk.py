@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-import msgspec
-
 from splade_os.cluster.cluster import TRIES_BEFORE_NOTICE, Cluster, path
 from splade_os.cluster.failures import Backoff, from_response
-from splade_os.cluster.responses import Stored
+from splade_os.cluster.responses import Fetched, Stored
 from splade_os.errors import ClusterError, InputError
 from splade_os.formats.documents import Document, to_json
 from splade_os.formats.outcomes import Outcome, Report, Status
@@ -52,16 +50,12 @@ class Change:
     conflicts: int = 0
 
 
-class _Fetched(msgspec.Struct):
-    docs: list[Stored]
-
-
 def fetch(cluster: Cluster, index: str, addresses: Sequence[Change] | Sequence[Document]) -> list[Stored | None]:
     """The newest state of each document, refreshed or not. One attempt."""
     if not addresses:
         return []
     docs = [{"_id": a.id} | ({"routing": a.routing} if a.routing else {}) for a in addresses]
-    fetched = cluster.send("POST", path(index, "_mget"), {"docs": docs}, into=_Fetched).docs
+    fetched = cluster.send("POST", path(index, "_mget"), {"docs": docs}, into=Fetched).docs
     for document in fetched:
         if document.error and "routing_missing" not in str(document.error):
             raise from_response(None, document.error)

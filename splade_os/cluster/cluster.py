@@ -8,11 +8,10 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
-import msgspec
 from opensearchpy import OpenSearch, exceptions
 
 from splade_os.cluster.failures import Backoff, from_exception
-from splade_os.cluster.responses import SearchResponse
+from splade_os.cluster.responses import SearchResponse, decode
 from splade_os.errors import ClusterError, InputError
 from splade_os.formats.documents import to_json
 
@@ -61,8 +60,8 @@ class Cluster:
             raise from_exception(error, connection.host) from None
         transport.connection_pool.mark_live(connection)
         try:
-            return msgspec.json.decode(text, type=into)
-        except msgspec.DecodeError as error:
+            return decode(text, into)
+        except ValueError as error:
             raise ClusterError(
                 f"{connection.host} did not answer as OpenSearch would ({error}). Check --url."
             ) from None

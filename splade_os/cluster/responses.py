@@ -1,5 +1,6 @@
 """The shapes of documents and searches in the cluster's answers."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -23,11 +24,15 @@ class Stored(msgspec.Struct, rename=lambda name: name if name in ("found", "erro
     source: Source = {}
     found: bool = True
     error: Any = None
-    highlight: dict[str, list[str]] = {}
+    highlight: Source = {}
 
     @property
     def size(self) -> int:
         return sum(map(len, self.source.values()))
+
+
+class Fetched(msgspec.Struct):
+    docs: list[Stored]
 
 
 class Hits(msgspec.Struct):
@@ -43,6 +48,10 @@ class SearchResponse(msgspec.Struct, rename={"shards": "_shards"}):
     error: Any = None
     status: int | None = None
 
+    @property
+    def docs(self) -> list[Stored]:
+        return self.hits.hits
+
     def whole(self) -> "SearchResponse":
         """A search that timed out or lost a shard is an error, never a short list."""
         if self.error:
@@ -52,3 +61,20 @@ class SearchResponse(msgspec.Struct, rename={"shards": "_shards"}):
         if self.timed_out or self.shards.get("successful", 0) < self.shards.get("total", 0):
             raise ClusterError("The search timed out or missed a shard. Check the cluster's health.", transient=True)
         return self
+
+
+_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]))", re.IGNORECASE)
+
+
+def decode(text: str, into: Any) -> Any:
+    """A document may hold half a surrogate pair, which msgspec refuses even in bytes that it passes over."""
+    try:
+        return msgspec.json.decode(text, type=into)
+    except msgspec.DecodeError:
+        # The byte FF never occurs in UTF-8, so it can stand in for such an escape's backslash.
+        masked = _ESCAPE.sub(lambda match: b"\xff" + match[1] if match[1] else match[0], text.encode())
+        response = msgspec.json.decode(masked, type=into)
+    for document in getattr(response, "docs", ()):
+        for fields in (document.source, document.highlight):
+            fields |= {key: msgspec.Raw(bytes(value).replace(b"\xff", b"\\")) for key, value in fields.items()}
+    return response

@@ -34,6 +34,17 @@ class Scanner:
         self._cursors: dict[str, int] = {}
         self._page = _FIRST_PAGE
 
+    def check(self) -> None:
+        try:
+            self._cluster.retrying(self._positions)
+        except ClusterError as error:
+            if error.status not in (403, 404) or error.kind == "index_not_found_exception":
+                raise
+            raise ClusterError(
+                f"This job needs the shard statistics of {self._index}. {error} Where there are none, as on "
+                "Serverless, write vectors with `splade-os index` or SparseIndex.enrich."
+            ) from error
+
     def changes(self) -> Iterator[Stored]:
         positions = self._cluster.retrying(self._positions)
         moved = {shard: at for shard, at in positions.items() if at.newest > self._cursors.get(shard, -1)}
@@ -88,4 +99,4 @@ class Scanner:
             "seq_no_primary_term": True,
             "track_total_hits": False,
         }
-        return self._cluster.search(self._index, body, preference=f"_shards:{shard}{self._copies}").hits.hits
+        return self._cluster.search(self._index, body, preference=f"_shards:{shard}{self._copies}").docs

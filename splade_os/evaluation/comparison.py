@@ -31,6 +31,6 @@ def evaluate(
         run = {}
         for key in qrels:
             body = index.request(queries[key], depth, mode=mode, query_mode=query_mode) | {"_source": False}
-            run[key] = {hit.id: hit.score or 0.0 for hit in index.cluster.search(index.name, body).hits.hits}
+            run[key] = {hit.id: hit.score or 0.0 for hit in index.cluster.search(index.name, body).docs}
         rows[mode] = {name: fmean(values.values()) for name, values in per_query(parsed, qrels, run).items()}
     return pd.DataFrame.from_dict(rows, orient="index")

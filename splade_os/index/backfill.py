@@ -52,6 +52,10 @@ class Sweep:
         for index in indexes:
             if index.name not in self._checked or self._checked[index.name][0] != index:
                 target = checked_target(self._job.cluster, index, self._job.index, self._versioning)
+                if target.uuid not in self._scanners:
+                    filters = target.alias_filters + self._filters
+                    self._scanners[target.uuid] = Scanner(self._job.cluster, target.name, target.settings, filters)
+                    self._scanners[target.uuid].check()
                 self._checked[index.name] = (index, target)
         return [self._checked[index.name][1] for index in indexes]
 
@@ -59,9 +63,6 @@ class Sweep:
         """Returns how many documents needed a change."""
         submitted = 0
         for target in targets:
-            if target.uuid not in self._scanners:
-                filters = target.alias_filters + self._filters
-                self._scanners[target.uuid] = Scanner(self._job.cluster, target.name, target.settings, filters)
             with self._job.writer() as writer:
                 for change in changes(target, self._scanners[target.uuid].changes()):
                     writer.submit(change)

@@ -63,7 +63,7 @@ def stored_field(indexes: list[Concrete], name: str) -> Field | None:
 
 def sample(cluster: Cluster, index: str, size: int, query: dict[str, Any] | None = None, **body: Any) -> list[Stored]:
     at_random = {"function_score": {"query": query or {"match_all": {}}, "random_score": {}, "boost_mode": "replace"}}
-    return cluster.search(index, {"query": at_random, "size": size, **body}).hits.hits
+    return cluster.search(index, {"query": at_random, "size": size, **body}).docs
 
 
 def check_can_hold(cluster: Cluster, index: Concrete, field: Field) -> None:

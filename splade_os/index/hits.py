@@ -19,7 +19,7 @@ class Hit:
 
 
 def read_hits(response: SearchResponse, hidden: Collection[str]) -> list[Hit]:
-    return [Hit(hit.id, hit.score or 0.0, _visible(hit.source, hidden), hit.index) for hit in response.hits.hits]
+    return [Hit(hit.id, hit.score or 0.0, _visible(hit.source, hidden), hit.index) for hit in response.docs]
 
 
 def _visible(source: Source, hidden: Collection[str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 
 from opensearchpy import helpers
 
@@ -40,3 +41,10 @@ def read_jsonl(path):
 def spawn(*arguments, **options):
     command = [sys.executable, "-m", "splade_os", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
