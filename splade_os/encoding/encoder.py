@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +29,9 @@ _DEFAULT_MAX_LENGTH = 256
 _SHORTEST_WINDOW = 8
 _CHUNK_TEXTS = 4096
 _BYTES_WORTH_A_CHARACTER = 64
+# A shorter job would end before preparing the fast path had paid for itself.
+_CHUNKS_WORTH_PREPARING = 8
+_QUERIES_WORTH_PREPARING = 800
 _UNKNOWN_SHARE_TO_REPORT = 0.1
 
 
@@ -103,6 +107,11 @@ class SpladeEncoder:
             queries = Model(read_checkpoint(other.name, other.revision).queries, Runtime(**runtime), other)
         return cls(recipe, documents, queries, Path(recipe.idf) if recipe.idf else checkpoint.idf_file)
 
+    def prepare(self) -> None:
+        """Build the fast path now, unless it is cached. Large jobs do so by themselves."""
+        self.document_model.backend.prepare()
+        self.query_model.backend.prepare()
+
     def encode_documents(self, texts: Iterable[str]) -> list[Vector]:
         return [vector for _, vector in self.stream_documents(_strings(texts), str)]
 
@@ -117,6 +126,8 @@ class SpladeEncoder:
             ids = self.query_model.tokenizer.ids(chunk)
             self._report_unknown(ids, "query")
             if mode == "expand":
+                if len(chunk) > _QUERIES_WORTH_PREPARING:
+                    self.query_model.backend.prepare()
                 vectors += self.query_model.expand(self._kept(ids), self.recipe.max_length)
             else:
                 vectors += [self._literal(row, table) for row in ids]
@@ -136,9 +147,13 @@ class SpladeEncoder:
         def encode(chunk: list[T]) -> Iterator[tuple[T, Vector]]:
             return zip(chunk, self._encode_chunk([text(item) for item in chunk]), strict=True)
 
-        budget = self.document_model.chunk_characters
+        pending = chunks(items, _CHUNK_TEXTS, self.document_model.chunk_characters, cost)
+        ahead = list(islice(pending, _CHUNKS_WORTH_PREPARING))
+        characters = sum(len(text(item)) for chunk in ahead for item in chunk)
+        if len(ahead) == _CHUNKS_WORTH_PREPARING and characters > self.document_model.chunk_characters:
+            self.document_model.backend.prepare()
         # Two at a time: one is tokenised or turned into maps while the other has the hardware.
-        for encoded in overlapped(encode, chunks(items, _CHUNK_TEXTS, budget, cost), 2):
+        for encoded in overlapped(encode, chain(_emptying(ahead), pending), 2):
             yield from encoded
 
     def _encode_chunk(self, texts: list[str]) -> list[Vector]:
@@ -197,6 +212,11 @@ def _window_length(asked: int | None, checkpoint: Checkpoint) -> int:
             "Longer documents are covered by several windows."
         )
     return asked or min(_DEFAULT_MAX_LENGTH, longest)
+
+
+def _emptying(items: list[T]) -> Iterator[T]:
+    while items:
+        yield items.pop(0)
 
 
 def _strings(texts: Iterable[str]) -> Iterator[str]:

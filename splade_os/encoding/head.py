@@ -23,6 +23,9 @@ class Terms(NamedTuple):
 class Backend(Protocol):
     def encode(self, windows: list[list[int]]) -> list[Terms]: ...
 
+    def prepare(self) -> None:
+        """Do any one-off work that makes encoding faster."""
+
 
 def saturate(logits: Any, activation: str, arrays: ModuleType = np) -> Any:
     """log(1 + relu(x)), or the logarithm twice. It is monotone, so a maximum can be taken first."""

@@ -54,7 +54,7 @@ class Model:
         with self._loading:
             if self._backend is None:
                 self.verify()
-                self._backend = self._runtime.backend(self.tower)
+                self._backend = self._runtime.backend(self.tower, self.tokenizer)
             return self._backend
 
     def expand(self, texts: list[list[int]], max_length: int) -> list[Vector]:

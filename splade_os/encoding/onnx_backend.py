@@ -1,68 +1,80 @@
-"""Max-pooled SPLADE on the CPU, with ONNX Runtime."""
+"""Max-pooled SPLADE on the CPU: one window a call, and one call a core."""
 
-import os
-from collections import defaultdict
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-import numpy as np
-
-from splade_os.encoding.head import Terms, saturate
-from splade_os.encoding.onnx_graph import GRAPH, Graph, Program
+from splade_os.encoding.checkpoint import Tower
+from splade_os.encoding.fidelity import is_faint
+from splade_os.encoding.head import Terms
+from splade_os.encoding.onnx_graph import Graph, Program
+from splade_os.encoding.onnx_runner import Runner
+from splade_os.encoding.preparation import NOISE, cached_program, prepared_program
+from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.encoding.weights import Weights
-from splade_os.streams import chunks
 
-_BATCH_TOKENS = 256
+_MOST_THREADS_A_WINDOW = 8
+# Once small calls have cost this much, preparing the fast path would have paid for itself.
+_TOKENS_WORTH_PREPARING = 25_000
+_CALL_COST_IN_TOKENS = 20
 
 
 class OnnxBackend:
-    def __init__(self, weights: Weights, activation: str, threads: int):
-        self._activation = activation
-        self._session = open_session(Graph(weights).build(), threads)
-        self._words = weights.word_embeddings()
-        self._positions = weights.position_embeddings()
+    """Without a tokenizer to calibrate with, it stays in fp32."""
+
+    def __init__(self, weights: Weights, tower: Tower, tokenizer: Tokenizer | None, threads: int):
+        self._weights = weights
+        self._tower = tower
+        self._tokenizer = tokenizer
+        self._threads = threads
         self._pool = ThreadPoolExecutor(threads)
+        self._exact = self._exact_runner()
+        self._fast: tuple[Runner, float] | None = None
+        self._preparing = threading.Lock()
+        self._spent = 0
+        self._last_call_was_single = True
+        if tokenizer and (program := cached_program(tower)) is not None:
+            self._adopt(program)
+
+    def prepare(self) -> None:
+        with self._preparing:
+            if self._tokenizer:
+                self._adopt(prepared_program(self._weights, self._tower, self._tokenizer, self._threads))
 
     def encode(self, windows: list[list[int]]) -> list[Terms]:
-        batches = _equal_length_batches(windows)
-        inputs = [[windows[i] for i in batch] for batch in batches]
-        results = self._pool.map(self._run, inputs) if len(inputs) > 1 else map(self._run, inputs)
-        by_position = {
-            i: t for batch, rows in zip(batches, results, strict=True) for i, t in zip(batch, rows, strict=True)
-        }
-        return [by_position[i] for i in range(len(windows))]
+        self._prepare_once_it_pays(windows)
+        # A lone window shares out its work, unless it is merely the end of a stream.
+        alone = len(windows) == 1 and self._last_call_was_single
+        self._last_call_was_single = len(windows) == 1
+        if alone:
+            return [self._terms(windows[0], min(self._threads, _MOST_THREADS_A_WINDOW))]
+        # Longest first, so that the threads finish together.
+        order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
+        running = {position: self._pool.submit(self._terms, windows[position], 1) for position in order}
+        return [running[position].result() for position in range(len(windows))]
 
-    def _run(self, windows: list[list[int]]) -> list[Terms]:
-        embeddings = self._words[np.array(windows)] + self._positions[: len(windows[0])]
-        (peaks,) = self._session.run(None, {"embeddings": embeddings})
-        active = [np.flatnonzero(row > 0) for row in peaks]
-        return [Terms(ids, saturate(row[ids], self._activation)) for ids, row in zip(active, peaks, strict=True)]
+    def _terms(self, window: list[int], threads: int) -> Terms:
+        if self._fast:
+            runner, noise = self._fast
+            if not is_faint(terms := runner.terms(window, threads), noise):
+                return terms
+            # Rare, so not worth the memory of a second fp32 session.
+            threads = 1
+        return self._exact.terms(window, threads)
 
+    def _exact_runner(self) -> Runner:
+        return Runner(lambda: Graph(self._weights).build(), self._weights, self._tower.activation)
 
-def _equal_length_batches(windows: list[list[int]]) -> list[list[int]]:
-    """Longest first, so that the threads finish together."""
-    by_length = defaultdict(list)
-    for position, window in enumerate(windows):
-        by_length[len(window)].append(position)
-    return [
-        batch
-        for length in sorted(by_length, reverse=True)
-        for batch in chunks(by_length[length], max(1, _BATCH_TOKENS // length))
-    ]
+    def _adopt(self, program: Program) -> None:
+        self._tokenizer = None
+        if NOISE in program:
+            noise = float(program.pop(NOISE)[0])
+            self._fast = Runner(program.copy, self._weights, self._tower.activation), noise
+            self._exact = self._exact_runner()
 
-
-def open_session(program: Program, threads: int) -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime as ort
-
-    ort.disable_telemetry_events()
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    options.enable_mem_pattern = False
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    names = [name for name in program if name != GRAPH]
-    values = [ort.OrtValue.ortvalue_from_numpy(program[name]) for name in names]
-    options.add_external_initializers(names, values)
-    return ort.InferenceSession(program[GRAPH].tobytes(), options, providers=["CPUExecutionProvider"])
+    def _prepare_once_it_pays(self, windows: list[list[int]]) -> None:
+        if self._tokenizer and not self._preparing.locked():
+            if self._spent > _TOKENS_WORTH_PREPARING:
+                self._spent = 0
+                # In the background, as the caller may be serving queries.
+                threading.Thread(target=self.prepare).start()
+            self._spent += sum(len(window) + _CALL_COST_IN_TOKENS for window in windows)

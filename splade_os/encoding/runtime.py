@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from splade_os.encoding.checkpoint import Tower
+from splade_os.encoding.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from splade_os.encoding.head import Backend
@@ -28,7 +29,7 @@ class Runtime:
         width = tower.config.get("dim") or tower.config.get("hidden_size", 768)
         return (self.threads or usable_cores()) * 6_000_000 // max(width, 128)
 
-    def backend(self, tower: Tower) -> "Backend":
+    def backend(self, tower: Tower, tokenizer: Tokenizer) -> "Backend":
         from splade_os.encoding.weights import known_weights
 
         device = self.device or best_device()
@@ -36,12 +37,15 @@ class Runtime:
         if device == "cpu" and tower.pooling == "max" and (weights := known_weights(tower)):
             from splade_os.encoding.onnx_backend import OnnxBackend
 
-            return OnnxBackend(weights, tower.activation, threads)
+            return OnnxBackend(weights, tower, None if self.exact else tokenizer, threads)
 
         from splade_os.encoding.torch_backend import TorchBackend
         from splade_os.encoding.torch_model import load_masked_lm
 
-        return TorchBackend(load_masked_lm(tower, self.trust_remote_code), tower, device, threads)
+        backend = TorchBackend(load_masked_lm(tower, self.trust_remote_code), tower, device, threads)
+        if device != "cpu" and not self.exact:
+            backend.try_half_precision(tokenizer)
+        return backend
 
 
 def best_device() -> str:

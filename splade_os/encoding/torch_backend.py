@@ -1,5 +1,7 @@
 """SPLADE with torch: on a GPU, with sum pooling, and for any architecture."""
 
+import copy
+import logging
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -8,9 +10,13 @@ import numpy as np
 import torch
 
 from splade_os.encoding.checkpoint import Tower
+from splade_os.encoding.fidelity import is_faithful, sample_windows
+from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.encoding.head import Terms, saturate
 from splade_os.encoding.torch_model import ends_in_projection, hidden_states, pad
 from splade_os.errors import InputError, ModelError
+
+log = logging.getLogger(__name__)
 
 
 class TorchBackend:
@@ -21,12 +27,25 @@ class TorchBackend:
         except (AssertionError, RuntimeError) as error:
             raise InputError(f"Cannot use the device {device!r} ({error}). Try --device cpu.") from error
         self._tower = tower
+        self._half_model: Any = None
         self._splits = ends_in_projection(self._model)
         on_cpu = device == "cpu"
         # A model that cannot be split gives all its logits at once, so it gets one window at a time.
         self._batch_tokens = (1024 if on_cpu else 65_536) if self._splits else 1
         self._vocabulary_block = 1024 if on_cpu else 4096
         self._device_lock = threading.Lock()
+
+    def prepare(self) -> None:
+        """Nothing is left to do once the model is on its device."""
+
+    def try_half_precision(self, tokenizer: Tokenizer) -> None:
+        """fp16, if it stays true to fp32 for this model. bf16 is no faster, and too coarse for the logits."""
+        windows = sample_windows("checks", tokenizer, self._tower)
+        exact = self.encode(windows)
+        self._half_model = copy.deepcopy(self._model).half()
+        if not is_faithful(self.encode(windows), exact):
+            log.info("This model is not accurate enough in fp16, so it runs in fp32.")
+            self._half_model = None
 
     def encode(self, windows: list[list[int]]) -> list[Terms]:
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
@@ -48,28 +67,30 @@ class TorchBackend:
     def _run(self, windows: list[list[int]]) -> list[Terms]:
         ids, mask = pad(windows, self._model.config.pad_token_id or 0, self._model.device)
         with self._device_lock:
-            weights = self._weights(ids, mask)
+            weights = self._weights(self._half_model or self._model, ids, mask)
+            if self._half_model and not weights.isfinite().all():
+                weights = self._weights(self._model, ids, mask)
         rows, columns = weights.nonzero(as_tuple=True)
         values = weights[rows, columns].cpu().numpy()
         ends = np.searchsorted(rows.cpu().numpy(), np.arange(1, len(windows)))
         return list(map(Terms, np.split(columns.cpu().numpy(), ends), np.split(values, ends)))
 
-    def _weights(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    def _weights(self, model: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         activation = self._tower.activation
-        blocks = self._logit_blocks(ids, mask)
+        blocks = self._logit_blocks(model, ids, mask)
         if self._tower.pooling == "max":
             return saturate(torch.cat([logits.amax(1) for logits in blocks], 1).float(), activation, torch)
         real = mask.unsqueeze(1).float()
         return torch.cat([(real @ saturate(logits.float(), activation, torch))[:, 0] for logits in blocks], 1)
 
-    def _logit_blocks(self, ids: torch.Tensor, mask: torch.Tensor) -> Iterator[torch.Tensor]:
+    def _logit_blocks(self, model: Any, ids: torch.Tensor, mask: torch.Tensor) -> Iterator[torch.Tensor]:
         if not self._splits:
-            yield self._model(input_ids=ids, attention_mask=mask.long()).logits
+            yield model(input_ids=ids, attention_mask=mask.long()).logits
             return
-        hidden = hidden_states(self._model, ids, mask.long())
+        hidden = hidden_states(model, ids, mask.long())
         # Padding repeats the first position, which leaves every maximum as it is.
         hidden = torch.where(mask.unsqueeze(-1), hidden, hidden[:, :1])
-        projection = self._model.get_output_embeddings()
+        projection = model.get_output_embeddings()
         for start in range(0, projection.out_features, self._vocabulary_block):
             columns = slice(start, start + self._vocabulary_block)
             bias = None if projection.bias is None else projection.bias[columns]

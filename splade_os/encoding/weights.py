@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,7 +82,7 @@ _ARCHITECTURES = {
 
 
 class Weights:
-    """Tensors by role, such as "0.query", read from disk when asked for."""
+    """Tensors by role, such as "0.up", read from disk when asked for."""
 
     def __init__(self, tower: Tower, names: _Names, stored: Collection[str], read: Callable[[str], Array]):
         config = tower.config
@@ -108,19 +109,33 @@ class Weights:
         return all(key in self._stored for keys in self._keys.values() for key in keys)
 
     def __getitem__(self, role: str) -> Affine:
+        if role.endswith(".attention"):
+            parts = [self[role.replace("attention", part)] for part in ("query", "key", "value")]
+            return Affine(*map(np.concatenate, zip(*parts, strict=True)))
         weight, bias = self._keys[role]
         return Affine(self._tensor(weight), self._tensor(bias))
 
-    def word_embeddings(self) -> Array:
-        return self._tensor(f"{self._embeddings}.word_embeddings.weight")
+    def embed(self, window: list[int]) -> Array:
+        return (self._words[window] + self._positions[: len(window)])[None]
 
-    def position_embeddings(self) -> Array:
+    @cached_property
+    def decoder_matrix(self) -> Array:
+        return self["decoder"].weight
+
+    @cached_property
+    def _words(self) -> Array:
+        return self._read(self._stored[f"{self._embeddings}.word_embeddings.weight"]).astype(np.float32, copy=False)
+
+    @cached_property
+    def _positions(self) -> Array:
         """With the embedding of token type 0 added, as every input has that type."""
         positions = self._tensor(f"{self._embeddings}.position_embeddings.weight")[self._first_position :]
         types = f"{self._embeddings}.token_type_embeddings.weight"
         return positions + self._tensor(types)[0] if types in self._stored else positions
 
     def _tensor(self, key: str) -> Array:
+        if key.endswith("word_embeddings.weight"):
+            return self._words
         return self._read(self._stored[key]).astype(np.float32, copy=False)
 
 

@@ -1,0 +1,58 @@
+"""Holding a faster path to the fp32 one."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from splade_os.encoding.checkpoint import Tower
+from splade_os.encoding.files import read_json
+from splade_os.encoding.head import Array, Terms
+from splade_os.encoding.tokenizer import Tokenizer
+
+# Stricter than the promised 0.995 and 0.98, as the sample is small.
+_MEAN_COSINE = 0.998
+_LOWEST_COSINE = 0.992
+_MOST_EXPECTED_LOSS = 0.004
+_RANDOM_WINDOWS, _RANDOM_TOKENS = 4, 126
+
+
+def sample_windows(purpose: Literal["calibration", "checks"], tokenizer: Tokenizer, tower: Tower) -> list[list[int]]:
+    """Built-in texts, never the user's: what is cached holds nothing of theirs, and is the same for everyone."""
+    texts = tokenizer.ids(read_json(Path(__file__).with_name("calibration.json"))[purpose])
+    if purpose == "calibration":
+        texts += (
+            np.random.default_rng(0).integers(len(tokenizer.tokens), size=(_RANDOM_WINDOWS, _RANDOM_TOKENS)).tolist()
+        )
+    else:
+        texts.append([token for ids in texts for token in ids])
+    return [window for ids in texts for window in tokenizer.windows(ids, min(tower.longest_input, 512))]
+
+
+def is_faithful(fast: list[Terms], exact: list[Terms]) -> bool:
+    cosines = [_cosine(*_aligned(*pair)) for pair in zip(fast, exact, strict=True)]
+    return bool(cosines and np.mean(cosines) >= _MEAN_COSINE and min(cosines) >= _LOWEST_COSINE)
+
+
+def noise(fast: list[Terms], exact: list[Terms]) -> float:
+    """The typical error of one weight."""
+    errors = [np.subtract(*_aligned(*pair)) for pair in zip(fast, exact, strict=True)]
+    return float(np.sqrt(np.mean([np.mean(error**2) for error in errors if error.size] or [0])))
+
+
+def is_faint(terms: Terms, noise: float) -> bool:
+    """Whether the weights are so small that this much noise could turn the vector."""
+    return bool(noise**2 * (len(terms.ids) + 1) / 2 > _MOST_EXPECTED_LOSS * (terms.weights @ terms.weights))
+
+
+def _aligned(first: Terms, second: Terms) -> tuple[Array, Array]:
+    ids = np.union1d(first.ids, second.ids)
+    dense = np.zeros((2, len(ids)))
+    for row, terms in zip(dense, (first, second), strict=True):
+        row[np.searchsorted(ids, terms.ids)] = terms.weights
+    return dense[0], dense[1]
+
+
+def _cosine(first: Array, second: Array) -> float:
+    norms = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(first @ second / norms) if norms else float(first.size == 0)
