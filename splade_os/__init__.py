@@ -7,12 +7,14 @@ if TYPE_CHECKING:
     from splade_os.cluster.connection import connect
     from splade_os.encoding.encoder import SpladeEncoder
     from splade_os.errors import SpladeError
+    from splade_os.index.async_index import AsyncSparseIndex
     from splade_os.index.sparse_index import SparseIndex
 
-__all__ = ["SparseIndex", "SpladeEncoder", "SpladeError", "connect"]
+__all__ = ["AsyncSparseIndex", "SparseIndex", "SpladeEncoder", "SpladeError", "connect"]
 
 # Imported on first use, so that the CLI starts quickly.
 _MODULES = {
+    "AsyncSparseIndex": "index.async_index",
     "SparseIndex": "index.sparse_index",
     "SpladeEncoder": "encoding.encoder",
     "SpladeError": "errors",

@@ -3,11 +3,14 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from numbers import Real
 from operator import itemgetter
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from splade_os.errors import InputError
 
@@ -19,6 +22,7 @@ ESCAPED_DOT = "%2E"
 # A weight outside the normal float32 range makes the cluster reject the whole document.
 MIN_WEIGHT = 1.2e-38
 MAX_WEIGHT = 3.4e38
+_CLEAN = dict[Annotated[str, msgspec.Meta(min_length=1)], Annotated[float, msgspec.Meta(ge=MIN_WEIGHT, le=MAX_WEIGHT)]]
 
 
 def escape_token(token: str) -> str:
@@ -46,6 +50,11 @@ def unescape(features: Mapping[str, float]) -> Vector:
 
 def validate(vector: Mapping[Any, Any], scale: float = 1.0) -> Vector:
     """A map from outside, divided by `scale`, without the weights that the cluster cannot hold."""
+    if scale == 1:
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(vector, _CLEAN)
+    if not isinstance(vector, Mapping):
+        raise InputError(f"Expected a text or a term-weight map, not {type(vector).__name__}.")
     clean = {}
     for token, weight in vector.items():
         if not isinstance(token, str) or not token:

@@ -8,7 +8,7 @@ import pytest
 from splade_os import SparseIndex, SpladeEncoder, connect
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError
-from splade_os.index import binding
+from splade_os.index import view
 from tests.support.indexes import eventually, ids, own_fields, owned_index, read_jsonl, sources
 from tests.support.proxy import proxy
 
@@ -243,7 +243,7 @@ def test_a_dry_run_changes_nothing(cli, client, name, toy):
 
 
 def test_changing_model(cli, client, name, toy, other_toy, monkeypatch):
-    monkeypatch.setattr(binding, "REREAD_SECONDS", 0)
+    monkeypatch.setattr(view, "REREAD_SECONDS", 0)
     owned_index(client, name, PETS)
     cli("backfill", name, "--model", toy)
     application, pinned = SparseIndex.open(client, name), SparseIndex.open(client, name, field="splade")

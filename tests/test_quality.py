@@ -33,6 +33,7 @@ def test_truncated(cli, name, collection):
     cli("index", name, folder, *model, "--max-length", 256, "--truncate")
     scores = ndcg(cli, name, folder)
     assert scores["sparse"] == pytest.approx(expected["expand"], abs=0.003)
+    assert scores["hybrid"] >= {"scifact": 0.700, "nfcorpus": 0.335}[collection]
     assert scores["bm25"] == pytest.approx(expected["bm25"], abs=0.015)
     for mode in ("terms", "idf"):
         scores = ndcg(cli, name, folder, "--mode", "sparse", "--query-mode", mode)

@@ -2,7 +2,24 @@
 
 import click
 
-from splade_os.cli import backfill, demo, encode, evaluate, index, local, remove, search, status, switch
+from splade_os.cli import (
+    backfill,
+    dashboards,
+    demo,
+    encode,
+    evaluate,
+    expand,
+    explain,
+    index,
+    inspect,
+    local,
+    remove,
+    search,
+    serve,
+    status,
+    switch,
+    tune,
+)
 from splade_os.errors import SpladeError
 
 
@@ -28,5 +45,22 @@ def main() -> None:
     """
 
 
-for _verb in (backfill, demo, encode, evaluate, index, local, remove, search, status, switch):
+for _verb in (
+    backfill,
+    dashboards,
+    demo,
+    encode,
+    evaluate,
+    expand,
+    explain,
+    index,
+    inspect,
+    local,
+    remove,
+    search,
+    serve,
+    status,
+    switch,
+    tune,
+):
     main.add_command(_verb.command)

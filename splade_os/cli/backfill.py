@@ -47,8 +47,8 @@ def command(
     from splade_os.cluster.cluster import Cluster
     from splade_os.formats.documents import usual_text_fields
     from splade_os.formats.records import RecordReader
-    from splade_os.index.binding import source_fields
     from splade_os.index.catalog import read_indexes
+    from splade_os.index.installation import source_fields
 
     cluster = Cluster(client)
     indexes = read_indexes(cluster, name)

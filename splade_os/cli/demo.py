@@ -33,7 +33,8 @@ def command(*, url: str | None, model: str | None) -> None:
 
     Example: splade-os demo
     """
-    from splade_os.cluster.cluster import Cluster, path
+    from splade_os.cluster.calls import path
+    from splade_os.cluster.cluster import Cluster
     from splade_os.cluster.connection import connect
     from splade_os.formats.records import RecordReader
     from splade_os.index.sparse_index import SparseIndex

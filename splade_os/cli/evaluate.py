@@ -4,48 +4,89 @@ from typing import Any
 import click
 
 from splade_os.cli import options
-from splade_os.cli.terminal import print_json, print_table
+from splade_os.cli.terminal import note, print_json, print_table, say
+
+_COUNTS = ("won", "lost")
 
 
 @click.command("evaluate")
 @options.index_name
-@click.option("--queries", type=options.FILE, required=True, help="Queries with ids.")
+@click.option("--queries", type=options.FILE, required=True, help="Queries with ids: JSON Lines or TSV.")
 @click.option("--qrels", type=options.FILE, required=True, help="Judgments, in BEIR or TREC form.")
 @click.option("--measure", "measures", multiple=True, help="Any ir_measures name. [default: nDCG@10, RR@10, R@100]")
-@click.option("--mode", "modes", type=click.Choice(["sparse", "bm25"]), multiple=True, help="[default: all]")
-@options.query_mode
+@click.option("--mode", "modes", type=options.MODE, multiple=True, help="The first is the baseline. [default: all]")
+@options.ranking
+@options.exact_search
+@click.option("--drop-own-document", is_flag=True, help="Leave out the document that is the query itself.")
+@click.option("--with-run", type=options.FILE, multiple=True, help="A TREC run to compare as well.")
+@click.option("--runs", type=click.Path(path_type=Path, file_okay=False), help="Write TREC runs to this folder.")
+@click.option("--per-query", type=options.FILE, help="Write each query's scores to this CSV file.")
+@click.option("--sweep", multiple=True, metavar="KIND:VALUE", help="Compare levels of pruning instead of modes.")
+@click.option("--plot", type=options.FILE, help="Draw the sweep to this .png, .svg or .pdf file.")
 @options.field
 @options.model_location
 @options.runtime
 @options.as_json
 @options.connection
 def command(
-    *,
-    name: str,
-    queries: Path,
-    qrels: Path,
-    measures: tuple[str, ...],
-    modes: tuple[str, ...],
-    query_mode: str | None,
-    field: str | None,
-    model: str | None,
-    runtime: dict[str, Any],
-    as_json: bool,
-    client: Any,
+    *, name: str, field: str | None, model: str | None, runtime: dict[str, Any], client: Any, **asked: Any
 ) -> None:
-    """Run judged queries through INDEX and measure the rankings.
+    """Compare BM25, SPLADE and hybrid search on judged queries.
 
     Example: splade-os evaluate articles --queries queries.jsonl --qrels qrels/test.tsv
     """
-    from splade_os.evaluation.comparison import evaluate
     from splade_os.formats.judgments import read_qrels, read_queries
     from splade_os.index.sparse_index import SparseIndex
 
-    index = SparseIndex.open(client, name, field=field, model=model, **runtime)
-    table = evaluate(
-        index, read_queries(queries), read_qrels(qrels), modes=modes, measures=measures, query_mode=query_mode
+    judged = read_queries(asked["queries"]), read_qrels(asked["qrels"])
+    index = SparseIndex.open(client, name, field=field, model=model, exact=asked["exact"], **runtime)
+    if missing := index.count_missing():
+        note(f"Warning: about {missing:,} documents have no vector yet, which holds SPLADE's scores down.")
+    shared = {"measures": asked["measures"], "exact": asked["exact"], **asked["ranking"]}
+    table = (_sweep if asked["sweep"] or asked["plot"] else _compare)(index, judged, shared, asked)
+    rows = {
+        key: {column: int(value) if column in _COUNTS else value for column, value in row.dropna().items()}
+        for key, row in table.iterrows()
+    }
+    if asked["as_json"]:
+        print_json(rows)
+        return
+    print_table(["", *rows], [[column, *(row.get(column, "") for row in rows.values())] for column in table.columns])
+    if "won" in table:
+        say(f"\nwon, lost and p_value (paired t-test) are on {table.columns[0]}, against {table.index[0]}.")
+
+
+def _compare(index: Any, judged: Any, shared: dict[str, Any], asked: dict[str, Any]) -> Any:
+    from splade_os.evaluation.comparison import compare
+    from splade_os.formats.files import write_csv
+    from splade_os.formats.judgments import read_run, write_run
+
+    others = {str(file): read_run(file) for file in asked["with_run"]}
+    result = compare(
+        index, *judged, modes=asked["modes"], drop_own_document=asked["drop_own_document"], other_runs=others, **shared
     )
-    if as_json:
-        print_json(table.to_dict("index"))
-    else:
-        print_table(["", *table.index], table.T.itertuples())
+    if folder := asked["runs"]:
+        folder.mkdir(parents=True, exist_ok=True)
+        for mode, run in result.runs.items():
+            write_run(folder / f"{mode}.run", run, mode)
+    if asked["per_query"]:
+        write_csv(result.per_query.reset_index(), asked["per_query"])
+    return result.summary
+
+
+def _sweep(index: Any, judged: Any, shared: dict[str, Any], asked: dict[str, Any]) -> Any:
+    from splade_os.evaluation.sweep import new_figure, plot_sweep, sweep
+
+    unfit = [key for key in ("modes", "with_run", "runs", "per_query", "drop_own_document") if asked[key]]
+    if unfit or "filter" in shared or not asked["sweep"]:
+        raise click.UsageError(
+            "A sweep needs --sweep levels, and takes no modes, filter, runs, --per-query or --drop-own-document."
+        )
+    if asked["plot"]:
+        new_figure()
+        if asked["plot"].suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise click.UsageError("The plot's name must end in .png, .svg or .pdf.")
+    table = sweep(index, *judged, asked["sweep"], **shared)
+    if asked["plot"]:
+        plot_sweep(table, asked["plot"])
+    return table

@@ -60,11 +60,9 @@ _CONNECTION: dict[str, dict[str, Any]] = {
     "insecure": {"is_flag": True, "help": "Do not verify the server's certificate."},
     "timeout": {"type": POSITIVE, "metavar": "SECONDS", "help": "Time for one request. [default: 30]"},
 }
-connection = group(
-    "client",
-    {key: {**value, "envvar": f"SPLADE_OS_{key.upper()}"} for key, value in _CONNECTION.items()},
-    _connect,
-)
+_CONNECTION = {key: {**value, "envvar": f"SPLADE_OS_{key.upper()}"} for key, value in _CONNECTION.items()}
+connection = group("client", _CONNECTION, _connect)
+connection_settings = group("connection", _CONNECTION)
 
 runtime = group(
     "runtime",
@@ -91,7 +89,7 @@ _QUERY_SIDE: dict[str, dict[str, Any]] = {
 }
 query_side = group("settings", {"model": {"help": "The same model, in another place."}, **_QUERY_SIDE})
 
-_settings = group(
+settings = group(
     "settings",
     {
         "model": {"help": "Hub id or folder. [default: the index's, else OpenSearch's doc-v3-distill]"},
@@ -114,7 +112,7 @@ _exact = click.option("--exact", is_flag=True, help="Encode in full fp32 precisi
 
 
 def encoding(command: Command) -> Command:
-    return _text_fields(_settings(_exact(runtime(command))))
+    return _text_fields(settings(_exact(runtime(command))))
 
 
 pace = group(
@@ -137,6 +135,18 @@ def json_option(flag: str, help: str) -> Decorator:
     return click.option(flag, metavar="JSON", callback=_parse_json, help=help)
 
 
+ranking = group(
+    "ranking",
+    {
+        "filter": {"metavar": "JSON", "callback": _parse_json, "help": "A query clause that every hit must match."},
+        "query_mode": _QUERY_MODE,
+        "fusion": {"type": click.Choice(["scores", "rrf"]), "help": "How hybrid fuses. [default: scores]"},
+        "weight": {"type": click.FloatRange(0, 1), "help": "SPLADE's share of a hybrid score. [default: 0.5]"},
+    },
+)
+MODE = click.Choice(["sparse", "bm25", "hybrid"], case_sensitive=False)
+exact_search = click.option("--exact", is_flag=True, help="Skip any tuned plan, and encode in fp32.")
+html = click.option("--html", type=FILE, help="Write a self-contained page to this file.")
 index_name = click.argument("name", metavar="INDEX")
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
@@ -146,7 +156,6 @@ id_field = click.option("--id-field", help="The field that holds each id. [defau
 failures = click.option(
     "--failures", type=click.Path(path_type=Path, dir_okay=False), help="Where to save failed records."
 )
-filter_clause = json_option("--filter", "A query clause that every hit must match.")
 versioning = click.option(
     "--versioning",
     type=click.Choice(["keep", "internal"]),

@@ -11,12 +11,13 @@ from splade_os.cli.terminal import excerpt, note, print_json, print_table
 @click.argument("query")
 @click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="How many hits.")
 @click.option("--offset", type=click.IntRange(0), default=0, help="How many hits to pass over.")
-@options.filter_clause
-@click.option(
-    "--mode", type=click.Choice(["sparse", "bm25"], case_sensitive=False), default="sparse", show_default=True
-)
-@options.query_mode
-@click.option("--exact", is_flag=True, help="Encode in full fp32 precision.")
+@click.option("--mode", type=options.MODE, default="sparse", show_default=True)
+@options.ranking
+@options.json_option("--lexical-query", "Your own query clause, in place of the built-in BM25 one.")
+@options.json_option("--sort", "A sort, in place of the score.")
+@click.option("--select", multiple=True, metavar="FIELD", help="A source field to return; repeat for more.")
+@click.option("--highlight", is_flag=True, help="Return the fragments that match.")
+@options.exact_search
 @click.option("--print-query", is_flag=True, help="Print the request instead of sending it.")
 @options.field
 @options.model_location
@@ -29,6 +30,8 @@ def command(
     query: str,
     exact: bool,
     print_query: bool,
+    ranking: dict[str, Any],
+    select: tuple[str, ...],
     field: str | None,
     model: str | None,
     runtime: dict[str, Any],
@@ -40,23 +43,39 @@ def command(
 
     Example: splade-os search articles "heart attack" --filter '{"term": {"year": 2020}}'
     """
-    from splade_os.formats.documents import text_of
     from splade_os.index.sparse_index import SparseIndex
 
     index = SparseIndex.open(client, name, field=field, model=model, exact=exact, **runtime)
+    request |= {**ranking, "exact": exact, "fields": select or None}
     if print_query:
-        print_json(index.request(query, **request))
+        bodies = index.requests(query, **request)
+        print_json(bodies[0] if len(bodies) == 1 else bodies)
         return
     hits = index.search(query, **request)
     if request["mode"] != "bm25" and (missing := index.count_missing()):
         note(f"Warning: the backfill is incomplete. About {missing:,} documents have no vector yet.")
     if as_json:
-        print_json({"hits": [{"id": hit.id, "score": hit.score, "source": hit.source} for hit in hits]})
+        print_json({"hits": [_as_json(hit) for hit in hits]})
     elif hits:
-        texts = [text_of(hit.source, index.field.text_fields) or str(hit.source) for hit in hits]
         print_table(
-            ["score", "id", "text"],
-            [[hit.score, hit.id, excerpt(text)] for hit, text in zip(hits, texts, strict=True)],
+            ["score", "id", "text"], [[hit.score, hit.id, _preview(hit, index.field.text_fields)] for hit in hits]
         )
     else:
         note("No hits.")
+
+
+def _as_json(hit: Any) -> dict[str, Any]:
+    highlights = {"highlights": hit.highlights} if hit.highlights else {}
+    return {"id": hit.id, "score": hit.score, "source": hit.source, **highlights}
+
+
+def _preview(hit: Any, text_fields: list[str]) -> str:
+    import html
+    import re
+
+    from splade_os.formats.documents import text_of
+
+    fragments = " … ".join(fragment for each in hit.highlights.values() for fragment in each)
+    return excerpt(
+        html.unescape(re.sub("</?em>", "*", fragments)) or text_of(hit.source, text_fields) or str(hit.source)
+    )

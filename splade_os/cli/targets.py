@@ -47,7 +47,7 @@ def index_for_writing(
     from splade_os.cluster.cluster import Cluster
     from splade_os.encoding.encoder import SpladeEncoder
     from splade_os.index import catalog
-    from splade_os.index.binding import Binding
+    from splade_os.index.installation import new_view
     from splade_os.index.job import Vectorizer
     from splade_os.index.schema import Field
     from splade_os.index.sparse_index import SparseIndex
@@ -71,7 +71,7 @@ def index_for_writing(
         known.require_same_vectors(vectorizer.field, name if stored else "the vector file")
     if stored:
         _require_same_query_side(stored.recipe, vectorizer.field.recipe, settings)
-    return SparseIndex(Binding.new(cluster, name, vectorizer))
+    return SparseIndex(cluster, new_view(cluster, name, vectorizer))
 
 
 def _require_same_query_side(stored: Any, asked: Any, settings: dict[str, Any]) -> None:

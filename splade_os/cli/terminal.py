@@ -5,6 +5,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -55,6 +56,25 @@ def _formatted(cell: Any) -> str:
 def excerpt(text: str, length: int = 100) -> str:
     line = " ".join(text[: 4 * length].split())
     return line if len(line) <= length else f"{line[: length - 1]}…"
+
+
+def bar(share: float) -> str:
+    return "█" * max(1, round(12 * share))
+
+
+def origin(term: Any) -> str:
+    """Whether a term is in its text, or else which words it came from."""
+    return "literal" if term.literal else f"from {excerpt(', '.join(term.sources[:3]), 40) or 'the whole text'}"
+
+
+def save_page(file: Path | None, title: str, template: str, subject: Any) -> None:
+    if file:
+        from splade_os.formats.files import create
+        from splade_os.pages import page
+
+        with create(file) as output:
+            output.write(page(title, template, it=subject))
+        note(f"Wrote {file}.")
 
 
 class _Notes(logging.Handler):

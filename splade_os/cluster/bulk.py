@@ -1,6 +1,5 @@
 """One bulk request's worth of changes, from reading the documents to their outcomes."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -8,14 +7,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from splade_os.cluster.cluster import TRIES_BEFORE_NOTICE, Cluster, path
+from splade_os.cluster.calls import path
+from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.failures import Backoff, from_response
 from splade_os.cluster.responses import Fetched, Stored
 from splade_os.errors import ClusterError, InputError
 from splade_os.formats.documents import Document, to_json
 from splade_os.formats.outcomes import Outcome, Report, Status
-
-log = logging.getLogger(__name__)
 
 # Small Amazon instances take 10 MiB a request.
 MAX_REQUEST_BYTES = 10 * 2**20 - 2**16
@@ -84,13 +82,7 @@ class Batch:
             try:
                 self._attempt(list(self._open.values())[: self._largest])
             except ClusterError as error:
-                if not error.transient or (pause := backoff.next_pause()) is None:
-                    raise
-                if backoff.tries >= TRIES_BEFORE_NOTICE and self._hurry.is_set():
-                    raise
-                if backoff.tries == TRIES_BEFORE_NOTICE:
-                    log.warning("%s Still trying.", error)
-                time.sleep(pause)
+                time.sleep(backoff.pause_after(error, self._hurry.is_set()))
             if len(self._open) < before:
                 backoff = Backoff(self._cluster.patience)
 

@@ -1,28 +1,22 @@
 """Requests through the caller's client, with one retry rule and readable errors."""
 
-import logging
 import re
 import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote
 
 from opensearchpy import OpenSearch, exceptions
 
+from splade_os.cluster.calls import Call, path, search_call
 from splade_os.cluster.failures import Backoff, from_exception
-from splade_os.cluster.responses import SearchResponse, decode
-from splade_os.errors import ClusterError, InputError
-from splade_os.formats.documents import to_json
+from splade_os.cluster.responses import SearchResponse
+from splade_os.errors import ClusterError
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # Long enough for a node to restart.
 JOB_PATIENCE_SECONDS = 300.0
-TRIES_BEFORE_NOTICE = 8
-
-WHOLE_RESULTS = {"allow_partial_search_results": "false"}
 
 
 class Server(NamedTuple):
@@ -30,15 +24,7 @@ class Server(NamedTuple):
     version: tuple[int, ...]
 
 
-def path(*parts: str) -> str:
-    if any(part in ("", ".", "..") for part in parts):
-        raise InputError("An index name or id cannot be empty, '.' or '..'.")
-    return "/" + "/".join(quote(part, safe=",*") for part in parts)
-
-
 class Cluster:
-    """Uses the client's connections directly: its transport would resend bulks and round long decimals."""
-
     def __init__(self, client: OpenSearch, patience: float = 0):
         self.client = client
         self.patience = patience
@@ -46,25 +32,19 @@ class Cluster:
     def for_job(self) -> "Cluster":
         return Cluster(self.client, JOB_PATIENCE_SECONDS)
 
-    def send(self, method: str, url: str, body: Any = None, *, into: Any = Any, **params: Any) -> Any:
-        """One attempt. A body of bytes is NDJSON."""
+    def attempt(self, call: Call) -> Any:
         transport = self.client.transport
         connection = transport.get_connection()
-        headers = {"content-type": "application/x-ndjson"} if isinstance(body, bytes) else None
-        payload = body if body is None or isinstance(body, bytes) else to_json(body)
         try:
-            _, _, text = connection.perform_request(method, url, params, payload, headers=headers)
+            _, _, text = call.perform(connection)
         except exceptions.TransportError as error:
-            if isinstance(error, exceptions.ConnectionError):
-                transport.mark_dead(connection)
-            raise from_exception(error, connection.host) from None
+            raise from_exception(error, transport, connection) from None
         transport.connection_pool.mark_live(connection)
-        try:
-            return decode(text, into)
-        except ValueError as error:
-            raise ClusterError(
-                f"{connection.host} did not answer as OpenSearch would ({error}). Check --url."
-            ) from None
+        return call.read(text, connection.host)
+
+    def send(self, method: str, url: str, body: Any = None, *, into: Any = Any, **params: Any) -> Any:
+        """One attempt."""
+        return self.attempt(Call(method, url, body, params, into))
 
     def request(self, method: str, url: str, body: Any = None, **options: Any) -> Any:
         return self.retrying(lambda: self.send(method, url, body, **options))
@@ -75,18 +55,13 @@ class Cluster:
             try:
                 return attempt()
             except ClusterError as error:
-                if not error.transient or (pause := backoff.next_pause()) is None:
-                    raise
-                if backoff.tries == TRIES_BEFORE_NOTICE:
-                    log.warning("%s Still trying.", error)
-                time.sleep(pause)
+                time.sleep(backoff.pause_after(error))
+
+    def search_all(self, index: str, bodies: list[dict[str, Any]], **params: Any) -> list[SearchResponse]:
+        return self.retrying(lambda: self.attempt(search_call(index, bodies, **params)))
 
     def search(self, index: str, body: dict[str, Any], **params: Any) -> SearchResponse:
-        def attempt() -> SearchResponse:
-            url = path(index, "_search")
-            return self.send("POST", url, body, into=SearchResponse, **WHOLE_RESULTS, **params).whole()
-
-        return self.retrying(attempt)
+        return self.search_all(index, [body], **params)[0]
 
     def count(self, index: str, query: dict[str, Any] | None = None) -> int:
         body = {"size": 0, "track_total_hits": True, "query": query or {"match_all": {}}}

@@ -6,7 +6,8 @@ import threading
 import time
 from typing import Any
 
-from splade_os.cluster.cluster import Cluster, path
+from splade_os.cluster.calls import path
+from splade_os.cluster.cluster import Cluster
 from splade_os.errors import ClusterError
 
 log = logging.getLogger(__name__)

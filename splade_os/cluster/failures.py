@@ -1,5 +1,6 @@
 """What a failed request means: whether to try again, and what to tell the user."""
 
+import logging
 import random
 import time
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from opensearchpy import exceptions
 
 from splade_os.errors import ClusterError
+
+log = logging.getLogger(__name__)
 
 _TRANSIENT_STATUSES = (429, 502, 503, 504)
 _TRANSIENT_KINDS = (
@@ -53,7 +56,10 @@ def from_response(status: int | None, error: Any) -> ClusterError:
     return ClusterError(message, status, kind, transient=transient)
 
 
-def from_exception(error: exceptions.TransportError, address: str) -> ClusterError:
+def from_exception(error: exceptions.TransportError, transport: Any, connection: Any) -> ClusterError:
+    address = connection.host
+    if isinstance(error, exceptions.ConnectionError):
+        transport.mark_dead(connection)
     if isinstance(error, exceptions.SSLError) and "EOF" not in str(error.error):
         return ClusterError(
             f"TLS failed with {address} ({error.error}). Check https against http, and give --ca-cert for a "
@@ -81,12 +87,15 @@ class Backoff:
     def __init__(self, patience: float):
         self._started = time.monotonic()
         self._patience = patience
-        self.tries = 0
+        self._tries = 0
 
-    def next_pause(self) -> float | None:
-        """None once it is time to give up."""
-        self.tries += 1
-        limit = max(self._patience, self._QUICK_TRIES_SECONDS if self.tries < self._QUICK_TRIES else 0)
-        if time.monotonic() - self._started >= limit:
-            return None
-        return min(0.02 * 2 ** min(self.tries, 16), self._LONGEST_PAUSE) * random.uniform(0.25, 1)
+    def pause_after(self, error: ClusterError, hurry: bool = False) -> float:
+        """Raises the error instead, if waiting cannot help or has not."""
+        self._tries += 1
+        is_quick = self._tries < self._QUICK_TRIES
+        limit = max(0 if hurry else self._patience, self._QUICK_TRIES_SECONDS if is_quick else 0)
+        if not error.transient or time.monotonic() - self._started >= limit:
+            raise error
+        if self._tries == self._QUICK_TRIES:
+            log.warning("%s Still trying.", error)
+        return min(0.02 * 2 ** min(self._tries, 16), self._LONGEST_PAUSE) * random.uniform(0.25, 1)

@@ -63,6 +63,14 @@ class SearchResponse(msgspec.Struct, rename={"shards": "_shards"}):
         return self
 
 
+class MultiSearchResponse(msgspec.Struct):
+    responses: list[SearchResponse]
+
+    @property
+    def docs(self) -> list[Stored]:
+        return [document for response in self.responses for document in response.docs]
+
+
 _ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]))", re.IGNORECASE)
 
 

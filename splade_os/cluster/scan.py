@@ -7,7 +7,8 @@ Every write takes a new number, so the next round sees exactly what has changed 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from splade_os.cluster.cluster import Cluster, path
+from splade_os.cluster.calls import path
+from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import Stored
 from splade_os.errors import ClusterError
 

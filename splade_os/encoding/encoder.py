@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from splade_os.encoding.checkpoint import Checkpoint, read_checkpoint
+from splade_os.encoding.expansion import Expansion, trace
 from splade_os.encoding.idf import read_idf
 from splade_os.encoding.model import Model
 from splade_os.encoding.recipe import DEFAULT_MODEL, QUERY_MODES, Recipe
@@ -133,6 +134,13 @@ class SpladeEncoder:
                 vectors += [self._literal(row, table) for row in ids]
         return vectors
 
+    def expand_document(self, text: str) -> Expansion:
+        """The text's terms, each with the words that produced it."""
+        return trace(self.document_model, self.recipe, text, self.encode_documents([text])[0])
+
+    def expand_query(self, text: str, mode: str | None = None) -> Expansion:
+        return trace(self.query_model, self.recipe, text, self.encode_queries([text], mode)[0])
+
     def stream_documents(
         self, items: Iterable[T], text: Callable[[T], str], size: Callable[[T], int] = lambda _: 0
     ) -> Iterator[tuple[T, Vector]]:
@@ -184,9 +192,7 @@ class SpladeEncoder:
         return read_idf(self._idf_file, self.query_model.tokenizer.tokens)
 
     def _report_unknown(self, texts: list[list[int]], kind: str) -> bool:
-        unknown_id = self.document_model.tokenizer.unknown_id
-        unknown = 0 if unknown_id is None else sum(ids.count(unknown_id) for ids in texts)
-        share = unknown / max(sum(map(len, texts)), 1)
+        share = self.document_model.tokenizer.unknown_share(texts)
         if share >= _UNKNOWN_SHARE_TO_REPORT:
             log.warning(
                 "%.0f%% of the %s tokens are outside the model's vocabulary and cannot match anything. "

@@ -23,6 +23,9 @@ class Terms(NamedTuple):
 class Backend(Protocol):
     def encode(self, windows: list[list[int]]) -> list[Terms]: ...
 
+    def logits(self, window: list[int], columns: list[int]) -> Array:
+        """Positions by tokens, in fp32."""
+
     def prepare(self) -> None:
         """Do any one-off work that makes encoding faster."""
 

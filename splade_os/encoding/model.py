@@ -70,6 +70,18 @@ class Model:
             for group in windows
         ]
 
+    def position_weights(self, ids: list[int], columns: list[int], max_length: int) -> "Array":
+        """The weight that each of a text's positions gives each of these tokens."""
+        import numpy as np
+
+        from splade_os.encoding.head import saturate
+
+        logits = np.zeros((len(ids), len(columns)), np.float32)
+        for span in self.tokenizer.window_spans(len(ids), max_length) if ids else ():
+            window = self.backend.logits(self.tokenizer.framed(ids[span]), columns)[len(self.tokenizer.prefix) :]
+            logits[span] = np.maximum(logits[span], window[: len(ids[span])])
+        return saturate(logits, self.tower.activation)
+
     def _vector(self, terms: "Terms") -> Vector:
         weights = terms.weights.astype(float).round(_DECIMALS)
         tokens = self._features.take(terms.ids, mode="clip")

@@ -2,10 +2,11 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 from splade_os.encoding.checkpoint import Tower
 from splade_os.encoding.fidelity import is_faint
-from splade_os.encoding.head import Terms
+from splade_os.encoding.head import Array, Terms
 from splade_os.encoding.onnx_graph import Graph, Program
 from splade_os.encoding.onnx_runner import Runner
 from splade_os.encoding.preparation import NOISE, cached_program, prepared_program
@@ -51,6 +52,19 @@ class OnnxBackend:
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
         running = {position: self._pool.submit(self._terms, windows[position], 1) for position in order}
         return [running[position].result() for position in range(len(windows))]
+
+    def logits(self, window: list[int], columns: list[int]) -> Array:
+        (hidden,) = self._hidden_states.outputs(window, min(self._threads, _MOST_THREADS_A_WINDOW))
+        weight, bias = self._weights["decoder"]
+        return hidden @ weight[columns].T + bias[columns]
+
+    @cached_property
+    def _hidden_states(self) -> Runner:
+        def program() -> Program:
+            graph = Graph(self._weights)
+            return graph.program(graph.hidden_states())
+
+        return Runner(program, self._weights, self._tower.activation)
 
     def _terms(self, window: list[int], threads: int) -> Terms:
         if self._fast:

@@ -14,7 +14,7 @@ from splade_os.encoding import fidelity
 from splade_os.encoding.checkpoint import Tower
 from splade_os.encoding.fast_graph import FastGraph, Shortcuts
 from splade_os.encoding.files import digest
-from splade_os.encoding.head import Array
+from splade_os.encoding.head import Array, Terms
 from splade_os.encoding.onnx_graph import Graph, Program
 from splade_os.encoding.onnx_runner import Runner
 from splade_os.encoding.tokenizer import Tokenizer
@@ -52,19 +52,22 @@ def _cache_file(tower: Tower) -> Path:
     return cache_folder() / "encoders" / digest([_VERSION, tower.fingerprint, tower.config, tower.activation])
 
 
-def _fastest_faithful(weights: Weights, tower: Tower, tokenizer: Tokenizer, threads: int) -> Program:
+def _in_fp32(
+    weights: Weights, tower: Tower, calibration: list[list[int]], checks: list[list[int]], threads: int
+) -> tuple[dict[str, Array], list[Terms]]:
+    """What each layer reads on the calibration windows, and the true terms of the others."""
     graph = Graph(weights)
     hidden = graph.hidden_states()
     watched = graph.linear_inputs | {"decoder": hidden}
     recorder = Runner(lambda: graph.program(*graph.peak_logits(hidden), *watched.values()), weights, tower.activation)
-    rows = [
-        recorder.outputs(window, threads)[2:] for window in fidelity.sample_windows("calibration", tokenizer, tower)
-    ]
+    rows = [recorder.outputs(window, threads)[2:] for window in calibration]
     seen = {role: _stacked(parts) for role, parts in zip(watched, zip(*rows, strict=True), strict=True)}
-    checks = fidelity.sample_windows("checks", tokenizer, tower)
-    exact = [recorder.terms(window, threads) for window in checks]
-    del graph, recorder, rows
+    return seen, [recorder.terms(window, threads) for window in checks]
 
+
+def _fastest_faithful(weights: Weights, tower: Tower, tokenizer: Tokenizer, threads: int) -> Program:
+    checks = fidelity.sample_windows("checks", tokenizer, tower)
+    seen, exact = _in_fp32(weights, tower, fidelity.sample_windows("calibration", tokenizer, tower), checks, threads)
     active_share = np.mean([len(terms.ids) for terms in exact]) / len(weights.decoder_matrix)
     for shortcuts in _from_fastest(weights, screen=bool(active_share < _MOST_ACTIVE_SHARE)):
         log.info("Checking %s against fp32...", shortcuts)

@@ -26,9 +26,9 @@ class Tokenizer:
         self.unknown_id: int | None = min(unknown, default=None)
         framed = self._backend.encode("a")
         first, last = framed.sequence_ids.index(0), framed.sequence_ids[::-1].index(0)
-        self._prefix, self._suffix = framed.ids[:first], framed.ids[len(framed) - last :]
+        self.prefix, self._suffix = framed.ids[:first], framed.ids[len(framed) - last :]
         self.special_ids = {i for i, token in added.items() if token.special}
-        self.special_ids |= {*unknown, *self._prefix, *self._suffix}
+        self.special_ids |= {*unknown, *self.prefix, *self._suffix}
         if ESCAPED_DOT in "\n".join(self.tokens):
             raise ModelError(
                 f"The vocabulary of {tower.files.name} has a token with {ESCAPED_DOT!r} in it, which stands "
@@ -45,24 +45,54 @@ class Tokenizer:
         return digest(self.tokens)
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
-        # A lone surrogate is valid JSON, but not valid UTF-8.
-        texts = [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]
+        texts = [_valid(text) for text in texts]
         if len(texts) == 1:
             return [self._backend.encode(texts[0], add_special_tokens=False).ids]
         return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def room(self, max_length: int) -> int:
         """How many of a text's tokens fit in one window."""
-        return max_length - len(self._prefix) - len(self._suffix)
+        return max_length - len(self.prefix) - len(self._suffix)
 
     def windows(self, ids: list[int], max_length: int) -> list[list[int]]:
         """Overlapping model inputs that cover `ids`. A text with no known token has none."""
         if all(i == self.unknown_id for i in ids):
             return []
-        room = self.room(max_length)
-        overlap = int(max_length * _OVERLAP_SHARE)
-        starts = range(0, max(len(ids) - overlap, 1), room - overlap)
-        return [self._prefix + ids[start : start + room] + self._suffix for start in starts]
+        return [self.framed(ids[span]) for span in self.window_spans(len(ids), max_length)]
+
+    def window_spans(self, tokens: int, max_length: int) -> list[slice]:
+        room, overlap = self.room(max_length), int(max_length * _OVERLAP_SHARE)
+        return [slice(start, start + room) for start in range(0, max(tokens - overlap, 1), room - overlap)]
+
+    def framed(self, ids: list[int]) -> list[int]:
+        return self.prefix + ids + self._suffix
+
+    def unknown_share(self, texts: list[list[int]]) -> float:
+        unknown = 0 if self.unknown_id is None else sum(ids.count(self.unknown_id) for ids in texts)
+        return unknown / max(sum(map(len, texts)), 1)
+
+    def id_of(self, token: str) -> int | None:
+        return self._backend.token_to_id(token)
+
+    def words(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """Token ids, and for each the character range of its whole word."""
+        encoding = self._backend.encode(_valid(text), add_special_tokens=False)
+        ranges: dict[int, tuple[int, int]] = {}
+        for word, (start, end) in zip(encoding.word_ids, encoding.offsets, strict=True):
+            ranges[word] = (ranges.get(word, (start, end))[0], end)
+        return encoding.ids, [ranges[word] for word in encoding.word_ids]
+
+    def readable(self, token: str) -> str:
+        """A piece that continues a word is shown after an ellipsis."""
+        if self._backend.decoder is None:
+            return token
+        decoded = self._backend.decoder.decode(["a", token])[1:]
+        return f"…{decoded}" if decoded[:1].isalnum() else decoded.strip() or token
+
+
+def _valid(text: str) -> str:
+    """A lone surrogate is valid JSON, but not valid UTF-8."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _load(tower: Tower, trust_remote_code: bool) -> Any:

@@ -11,8 +11,8 @@ import torch
 
 from splade_os.encoding.checkpoint import Tower
 from splade_os.encoding.fidelity import is_faithful, sample_windows
+from splade_os.encoding.head import Array, Terms, saturate
 from splade_os.encoding.tokenizer import Tokenizer
-from splade_os.encoding.head import Terms, saturate
 from splade_os.encoding.torch_model import ends_in_projection, hidden_states, pad
 from splade_os.errors import InputError, ModelError
 
@@ -62,6 +62,12 @@ class TorchBackend:
                     ) from error
                 self._batch_tokens = len(batch) * longest // 2
         return [terms[rank] for rank in np.argsort(order)]
+
+    @torch.inference_mode()
+    def logits(self, window: list[int], columns: list[int]) -> Array:
+        ids, mask = pad([window], 0, self._model.device)
+        with self._device_lock:
+            return torch.cat(list(self._logit_blocks(self._model, ids, mask)), 2)[0, :, columns].cpu().numpy()
 
     @torch.inference_mode()
     def _run(self, windows: list[list[int]]) -> list[Terms]:

@@ -84,7 +84,7 @@ def _parts(value: Any, path: str) -> Iterator[str]:
     if isinstance(value, str):
         if not path:
             yield value
-    elif isinstance(value, Mapping):
+    elif isinstance(value, dict | Mapping):
         for key, child in value.items() if "." in path else [(path, value.get(path))]:
             if child is not None and (path == key or path.startswith(f"{key}.")):
                 yield from _parts(child, path[len(key) + 1 :])

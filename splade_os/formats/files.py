@@ -44,6 +44,13 @@ def open_text(path: Path, on_open: Callable[[IO[bytes]], None] = lambda _: None)
         raise InputError(f"Cannot read {path} ({error.strerror or error}). Check the path.") from error
 
 
+def write_csv(table: Any, path: Path) -> None:
+    """A DataFrame, with an apostrophe before any text that a spreadsheet would run as a formula."""
+    safe = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell)
+    with create(path) as file:
+        safe.to_csv(file, index=False)
+
+
 @contextmanager
 def create(path: Path) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is complete."""

@@ -13,11 +13,12 @@ from splade_os.cluster.scan import Scanner
 from splade_os.errors import ClusterError, InputError
 from splade_os.formats.outcomes import Outcome, Status
 from splade_os.index import catalog
-from splade_os.index.binding import Binding
 from splade_os.index.catalog import Concrete
+from splade_os.index.installation import install_in
 from splade_os.index.job import Job
 from splade_os.index.rewrites import Target, Versioning, checked_target
 from splade_os.index.schema import Field
+from splade_os.index.view import View
 
 # A document that is written during a round moves behind it, so later rounds collect it. A busy owner
 # would keep them coming for ever.
@@ -89,11 +90,11 @@ def rewrite_of(address: dict[str, Any], size: int, plan: Callable[[Stored | None
 
 
 class Backfill:
-    def __init__(self, job: Job, binding: Binding, sweep: Sweep):
+    def __init__(self, job: Job, view: View, sweep: Sweep):
         self._job = job
-        self._binding = binding.on(job.cluster)
-        self._vectorizer = binding.vectorizer
-        self._field = binding.field
+        self._view = view
+        self._vectorizer = view.vectorizer
+        self._field = view.field
         self._sweep = sweep
 
     def run(self) -> None:
@@ -118,7 +119,7 @@ class Backfill:
         """Every index is checked before any is mapped, and mapped before it is written to."""
         indexes = catalog.read_indexes(self._job.cluster, self._job.index)
         targets = self._sweep.check(indexes)
-        self._binding.install_in(indexes)
+        install_in(self._job.cluster, self._view, indexes)
         return targets
 
     def _changes(self, target: Target, documents: Iterator[Stored]) -> Iterator[Change]:

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from splade_os.cluster.cluster import Cluster, path
+from splade_os.cluster.calls import path
+from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import Stored
 from splade_os.errors import ClusterError, IndexStateError
 from splade_os.index import schema
@@ -39,9 +40,26 @@ def read_indexes(cluster: Cluster, name: str, missing_ok: bool = False) -> list[
         if missing_ok and error.kind == "index_not_found_exception":
             return []
         raise
+    return indexes_in(response, name)
+
+
+def indexes_in(response: dict[str, Any], name: str) -> list[Concrete]:
     if not response:
         raise IndexStateError(f"No index matches {name!r}. Check the name.")
     return [Concrete(index, response[index]["mappings"]) for index in sorted(response)]
+
+
+class Details(NamedTuple):
+    settings: dict[str, Any]
+    alias_filters: list[dict[str, Any]]
+    is_in_data_stream: bool
+
+
+def read_details(cluster: Cluster, index: str, alias: str) -> Details:
+    (found,) = cluster.request("GET", path(index), flat_settings="true", include_defaults="true").values()
+    alias_filter = found.get("aliases", {}).get(alias, {}).get("filter")
+    settings = found.get("defaults", {}) | found["settings"]
+    return Details(settings, [alias_filter] if alias_filter else [], bool(found.get("data_stream")))
 
 
 def default_field_name(indexes: list[Concrete], otherwise: str = schema.DEFAULT_FIELD) -> str:
@@ -78,8 +96,8 @@ def check_can_hold(cluster: Cluster, index: Concrete, field: Field) -> None:
         stamped = sample(cluster, index.name, 100, schema.has_stamp(field.name), _source=[field.stamp_name])
         if any(not (field.stored_hash(hit.source) or "").startswith(field.signature) for hit in stamped):
             problem = "has lost its record in _meta, and its vectors were made with another model or other options"
-    elif field.stamp_name in index.fields:
-        problem = f"needs the name {field.stamp_name!r}, which is taken"
+    elif taken := index.fields.keys() & {field.stamp_name, schema.terms_name(field.name)}:
+        problem = f"needs the name {min(taken)!r}, which is taken"
     elif kind and cluster.count(index.name):
         problem = "holds values from another tool, which would be overwritten"
     elif any(field.name in hit.source for hit in sample(cluster, index.name, 200, _source=[field.name])):

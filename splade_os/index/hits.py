@@ -7,21 +7,25 @@ from typing import Any
 
 import msgspec
 
-from splade_os.cluster.responses import SearchResponse, Source
+from splade_os.cluster.responses import Source, Stored
 
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """`highlights` holds HTML fragments by field, with the document's own text escaped."""
+
     id: str
     score: float
     source: dict[str, Any]
     index: str
+    highlights: dict[str, list[str]]
 
 
-def read_hits(response: SearchResponse, hidden: Collection[str]) -> list[Hit]:
-    return [Hit(hit.id, hit.score or 0.0, _visible(hit.source, hidden), hit.index) for hit in response.docs]
+def to_hit(document: Stored, score: float, hidden: Collection[str]) -> Hit:
+    # Vectors are dropped here, unparsed: filtering them out on the server costs milliseconds a search.
+    source = {key: value for key, value in document.source.items() if key not in hidden}
+    return Hit(document.id, score, parsed(source), document.index, parsed(document.highlight))
 
 
-def _visible(source: Source, hidden: Collection[str]) -> dict[str, Any]:
-    """Vectors are dropped here, unparsed: filtering them out on the server costs milliseconds a search."""
-    return json.loads(msgspec.json.encode({key: value for key, value in source.items() if key not in hidden}))
+def parsed(source: Source) -> dict[str, Any]:
+    return json.loads(msgspec.json.encode(source)) if source else {}

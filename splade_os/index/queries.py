@@ -7,8 +7,9 @@ from itertools import islice
 from typing import Any
 
 from splade_os.errors import InputError
+from splade_os.index.plans import Plan
 from splade_os.index.schema import DEFAULT_FIELD
-from splade_os.vectors import escape, heaviest, validate
+from splade_os.vectors import Vector, escape, heaviest, validate
 
 log = logging.getLogger(__name__)
 
@@ -21,16 +22,20 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 
 def sparse_query(vector: Mapping[str, float], field: str = DEFAULT_FIELD, filter: Filter = None) -> Clause:
     """The dot product of a term-weight map with the field. The map may come from any query mode."""
-    weights = escape(validate(vector))
-    room = _room(filter)
-    if len(weights) > room:
-        log.warning("The query has %d terms; its %d heaviest fit the clause limit and are kept.", len(weights), room)
     terms = [
         {"rank_feature": {"field": f"{field}.{feature}", "linear": {}, "boost": weight}}
-        for feature, weight in heaviest(weights, room).items()
+        for feature, weight in kept_terms(vector, filter).items()
     ]
     # A bool with no clauses would match everything.
     return filtered({"bool": {"should": terms}}, filter) if terms else {"match_none": {}}
+
+
+def kept_terms(vector: Mapping[str, float], filter: Filter = None) -> Vector:
+    """The features that fit in one query beside the filter, heaviest first."""
+    weights, room = escape(validate(vector)), _room(filter)
+    if len(weights) > room:
+        log.warning("The query has %d terms; its %d heaviest fit the clause limit and are kept.", len(weights), room)
+    return heaviest(weights, room)
 
 
 def bm25_query(text: str, fields: Sequence[str], filter: Filter = None) -> Clause:
@@ -53,6 +58,24 @@ def search_request(query: Clause, k: int = 10, offset: int = 0) -> dict[str, Any
         raise InputError(f"k must be at least 1 and the offset at least 0, not {k} and {offset}.")
     # Counting all hits would stop the cluster from skipping documents that cannot reach the top.
     return {"query": query, "size": k, "track_total_hits": False} | ({"from": offset} if offset else {})
+
+
+def planned_request(plan: Plan, vector: Vector, k: int = 10, offset: int = 0) -> dict[str, Any] | None:
+    """The two phases' scores are added, so each hit has its full dot product. None if nothing is deferred."""
+    first, second = plan.split(vector)
+    if not second or len(vector) > MAX_CLAUSES:
+        return None
+    rescore = {"window_size": plan.window, "query": {"rescore_query": sparse_query(second, plan.field)}}
+    return search_request(sparse_query(first, plan.field), k, offset) | {"rescore": rescore}
+
+
+def highlighting(words: str, fields: Sequence[str]) -> dict[str, Any]:
+    """A rank_feature match has no place in the text, so the words are looked for instead."""
+    return {
+        "fields": {name: {} for name in fields},
+        "highlight_query": bm25_query(words, fields),
+        "encoder": "html",
+    }
 
 
 def _as_list(filter: Filter) -> list[Clause]:

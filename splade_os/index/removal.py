@@ -72,6 +72,7 @@ def _field_to_remove(indexes: list[Concrete], name: str, asked: str | None) -> s
 
 def _forget(field: str, description: Description) -> None:
     description.fields.pop(field, None)
+    description.plans = [plan for plan in description.plans if plan.field != field]
     description.removed = sorted({*description.removed, field})
     if description.default == field:
         description.default = None

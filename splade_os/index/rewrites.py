@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from splade_os.cluster.bulk import FRESH_READ_SECONDS, Write
-from splade_os.cluster.cluster import Cluster, path
+from splade_os.cluster.calls import path
+from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import Source, Stored
 from splade_os.errors import ClusterError, IndexStateError, InputError
-from splade_os.index.catalog import Concrete
+from splade_os.index.catalog import Concrete, read_details
 from splade_os.index.schema import source_bytes
 
 Versioning = Literal["keep", "internal"]
@@ -41,15 +42,13 @@ class Target:
 def checked_target(cluster: Cluster, index: Concrete, alias: str, versioning: Versioning) -> Target:
     if versioning not in ("keep", "internal"):
         raise InputError(f"versioning must be keep or internal, not {versioning!r}.")
-    (details,) = cluster.request("GET", path(index.name), flat_settings="true", include_defaults="true").values()
-    settings = details.get("defaults", {}) | details["settings"]
+    settings, alias_filters, is_in_data_stream = read_details(cluster, index.name, alias)
     # A data stream takes no external versions, from its owner or from us.
-    keeps_version = versioning == "keep" and not details.get("data_stream")
+    keeps_version = versioning == "keep" and not is_in_data_stream
     problem = _source_problem(index, settings) or _write_problem(settings, keeps_version)
     if problem := problem or _security_problem(cluster, index.name):
         raise IndexStateError(f"Nothing was changed, as rewriting documents of {index.name} is unsafe: {problem}")
-    alias_filter = details.get("aliases", {}).get(alias, {}).get("filter")
-    return Target(index.name, settings["index.uuid"], settings, [alias_filter] if alias_filter else [], keeps_version)
+    return Target(index.name, settings["index.uuid"], settings, alias_filters, keeps_version)
 
 
 def _source_problem(index: Concrete, settings: dict[str, Any]) -> str | None:

@@ -14,7 +14,9 @@ from splade_os.encoding.files import digest
 from splade_os.encoding.recipe import Recipe
 from splade_os.errors import IndexStateError, InputError
 from splade_os.formats.documents import text_of, to_json
-from splade_os.vectors import Vector, escape
+from splade_os.index.plans import Plan
+from splade_os.index.top_terms import top_terms
+from splade_os.vectors import Vector, escape, unescape
 
 FORMAT = 1
 META_KEY = "splade_os"
@@ -60,6 +62,10 @@ class Field(msgspec.Struct, frozen=True, dict=True):
         wanted = (key for key in source if any(f"{path}.".startswith(f"{key}.") for path in self.text_fields))
         return text_of({key: json.loads(bytes(source[key])) for key in wanted}, self.text_fields)
 
+    def vector(self, source: Source) -> Vector | None:
+        features = msgspec.json.decode(source.get(self.name, b"null"))
+        return None if features is None else unescape(features)
+
     def stored_hash(self, source: Source) -> str | None:
         stamp = msgspec.json.decode(source.get(self.stamp_name, b"null"))
         return stamp.get("hash") if isinstance(stamp, dict) else None
@@ -72,7 +78,7 @@ class Field(msgspec.Struct, frozen=True, dict=True):
 
     def values(self, text: str, vector: Vector) -> dict[str, Any]:
         """What a document holds for this field."""
-        return {self.name: escape(vector), self.stamp_name: {"hash": self.hash(text)}}
+        return {self.name: escape(vector), self.stamp_name: {"hash": self.hash(text), **top_terms(text, vector)}}
 
     def entries(self, text: str, vector: Vector) -> Source:
         return {key: msgspec.Raw(to_json(value)) for key, value in self.values(text, vector).items()}
@@ -92,6 +98,7 @@ class Description(msgspec.Struct):
     fields: dict[str, Field] = {}
     # Tells a running backfill that a field was taken out, and not lost to another writer of `_meta`.
     removed: list[str] = []
+    plans: list[Plan] = []
 
 
 def read_description(mapping: dict[str, Any], index: str) -> Description:
@@ -115,6 +122,10 @@ def stamp_name(field: str) -> str:
     return f"_{field}"
 
 
+def terms_name(field: str) -> str:
+    return f"{field}_terms"
+
+
 def has_stamp(field: str) -> dict[str, Any]:
     """A query for documents with a vector: rank_features itself has no `exists`."""
     return {"exists": {"field": f"{stamp_name(field)}.hash"}}
@@ -128,13 +139,14 @@ def check_field_name(name: str) -> None:
 
 
 def vector_properties(field: str = DEFAULT_FIELD) -> dict[str, Any]:
-    stamp = {
-        "hash": {"type": "keyword", "index": False},
-        "literal": {"type": "keyword"},
-        "expansions": {"type": "keyword"},
-        "term_count": {"type": "integer"},
+    terms = {"literal": {"type": "keyword"}, "expansions": {"type": "keyword"}, "term_count": {"type": "integer"}}
+    # Dashboards hides names with an underscore. All-field queries look through an alias, and still pass it over.
+    aliases = {name: {"type": "alias", "path": f"{stamp_name(field)}.{name}"} for name in terms}
+    return {
+        field: {"type": "rank_features"},
+        stamp_name(field): {"dynamic": "false", "properties": {"hash": {"type": "keyword", "index": False}, **terms}},
+        terms_name(field): {"properties": aliases},
     }
-    return {field: {"type": "rank_features"}, stamp_name(field): {"dynamic": "false", "properties": stamp}}
 
 
 def text_properties(text_fields: Sequence[str]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """SparseIndex: the front door of indexing and search."""
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from opensearchpy import OpenSearch
@@ -12,27 +12,30 @@ from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.errors import ClusterError, IndexStateError, InputError
 from splade_os.formats.documents import as_records, text_of
 from splade_os.formats.outcomes import Report
-from splade_os.index import catalog, queries, removal, schema
+from splade_os.index import catalog, installation, removal, schema
 from splade_os.index.backfill import Backfill, Sweep
-from splade_os.index.binding import Binding
-from splade_os.index.hits import Hit, read_hits
+from splade_os.index.explanation import Explanation, explain
+from splade_os.index.hits import Hit
 from splade_os.index.ingest import Ingest
 from splade_os.index.job import Job, Vectorizer
-from splade_os.index.queries import Clause, Filter
+from splade_os.index.options import Query, SearchOptions
+from splade_os.index.queries import Clause, Filter, sparse_query
 from splade_os.index.rewrites import Versioning, checked_target
 from splade_os.index.schema import Field
+from splade_os.index.searching import Body, Rounds, query_batches, query_vectors, searches
 from splade_os.index.status import FieldStatus, count_missing, estimate_backfill, field_status
-
-Query = str | Mapping[str, float]
+from splade_os.index.tuning import Tuning, tune
+from splade_os.index.view import Choice, View
+from splade_os.vectors import Vector
 
 
 class SparseIndex:
     """One vector field of an index, an alias or a pattern."""
 
-    def __init__(self, binding: Binding):
-        self.binding = binding
-        self.cluster = binding.cluster
-        self.name = binding.name
+    def __init__(self, cluster: Cluster, view: View):
+        self.cluster = cluster
+        self.view = view
+        self.name = view.name
 
     @classmethod
     def create(
@@ -47,11 +50,11 @@ class SparseIndex:
     ) -> "SparseIndex":
         """Create the index, or add the field to an existing one that a backfill could safely rewrite."""
         index = cls.prepare(client, name, encoder, text_fields, field=field)
-        for concrete in index.binding.indexes:
+        for concrete in index.view.indexes:
             if field not in concrete.description.fields and index.cluster.count(concrete.name):
-                index.binding.require_text_fields()
+                installation.check_text_fields(index.cluster, index.view)
                 checked_target(index.cluster, concrete, name, "internal")
-        index.binding.install(settings)
+        index._install(settings)
         return index
 
     @classmethod
@@ -66,7 +69,8 @@ class SparseIndex:
     ) -> "SparseIndex":
         """Like `create`, but the cluster is not touched until the first write."""
         paths = [text_fields] if isinstance(text_fields, str) else list(text_fields)
-        return cls(Binding.new(Cluster(client), name, Vectorizer(Field(field, paths, encoder.recipe), lambda: encoder)))
+        cluster, vectorizer = Cluster(client), Vectorizer(Field(field, paths, encoder.recipe), lambda: encoder)
+        return cls(cluster, installation.new_view(cluster, name, vectorizer))
 
     @classmethod
     def open(
@@ -83,15 +87,16 @@ class SparseIndex:
         `model` is where the same model lies on this machine, or the model of a field that another tool
         wrote. `runtime` is as for `SpladeEncoder.from_pretrained`.
         """
-        return cls(Binding.stored(Cluster(client), name, field, model, runtime))
+        cluster = Cluster(client)
+        return cls(cluster, View.stored(name, catalog.read_indexes(cluster, name), Choice(field, model, runtime)))
 
     @property
     def field(self) -> Field:
-        return self.binding.field
+        return self.view.field
 
     @property
     def encoder(self) -> SpladeEncoder:
-        return self.binding.vectorizer.encoder()
+        return self.view.vectorizer.encoder()
 
     def add(
         self,
@@ -108,10 +113,10 @@ class SparseIndex:
         the job, and to keep its counts if it is interrupted.
         """
         job = self._job(report, pace)
-        if len(self.binding.indexes) > 1:
+        if len(self.view.indexes) > 1:
             raise IndexStateError(f"{self.name} stands for several indexes. Name the one to write to.")
-        self.binding.install()
-        Ingest(job, self.binding.indexes[0], self.binding.vectorizer, id_field, scale).run(as_records(documents))
+        self._install()
+        Ingest(job, self.view.indexes[0], self.view.vectorizer, id_field, scale).run(as_records(documents))
         try:
             job.cluster.refresh(self.name)
         except ClusterError as error:
@@ -134,8 +139,8 @@ class SparseIndex:
         job = self._job(report, pace)
         sweep = Sweep(job, versioning, [] if ids is None else [{"ids": {"values": list(ids)}}])
         self._check_backfill(sweep)
-        self.binding.install()
-        backfill = Backfill(job, self.binding, sweep)
+        self._install()
+        backfill = Backfill(job, self.view, sweep)
         if follow:
             backfill.follow(stop or threading.Event())
         else:
@@ -146,16 +151,19 @@ class SparseIndex:
         """Run a backfill's checks and time a sample, changing nothing."""
         job = self._job(None, pace)
         self._check_backfill(Sweep(job, versioning, []))
-        return estimate_backfill(job.cluster, self.name, self.binding.vectorizer, job.pace.rate)
+        return estimate_backfill(job.cluster, self.name, self.view.vectorizer, job.pace.rate)
 
     def enrich(self, documents: Any) -> list[dict[str, Any]]:
         """Copies of the documents with their vectors, for the caller's own writes."""
-        self.binding.install()
-        field, records = self.field, list(as_records(documents))
+        self.current()
+        view = self._install()
+        field, records = view.field, list(as_records(documents))
         texts = [text_of(record, field.text_fields) for record in records]
         return [
             field.without(record) | (field.values(text, vector) if text else {})
-            for record, text, vector in zip(records, texts, self.encoder.encode_documents(texts), strict=True)
+            for record, text, vector in zip(
+                records, texts, view.vectorizer.encoder().encode_documents(texts), strict=True
+            )
         ]
 
     def status(self) -> list[FieldStatus]:
@@ -168,7 +176,7 @@ class SparseIndex:
 
     def count_missing(self) -> int:
         """Roughly how many documents have text but no vector yet."""
-        return 0 if self.binding.is_foreign else count_missing(self.cluster, self.name, self.field)
+        return 0 if self.view.is_foreign else count_missing(self.cluster, self.name, self.field)
 
     def make_default(self, *, force: bool = False) -> None:
         """Let this field serve every search that names none."""
@@ -177,8 +185,8 @@ class SparseIndex:
                 f"About {missing:,} documents have no vector in {self.field.name!r} yet and would not be found. "
                 "Finish the backfill, or pass --force."
             )
-        self.binding.install()
-        removal.make_default(self.cluster, self.binding.indexes, self.field)
+        self._install()
+        removal.make_default(self.cluster, self.view.indexes, self.field)
 
     def remove(self, *, versioning: Versioning = "keep", report: Report | None = None, **pace: Any) -> Report:
         """Take this field's vectors out of every document."""
@@ -186,35 +194,62 @@ class SparseIndex:
         removal.remove_vectors(job, self.field.name, versioning)
         return job.report
 
+    def current(self) -> View:
+        """What `_meta` says, as of a few seconds ago at most."""
+        if self.view.is_old:
+            self.view = self.view.updated(catalog.read_indexes(self.cluster, self.name))
+        return self.view
+
+    def vector(self, query: Query, *, query_mode: str | None = None) -> Vector:
+        """A query's term-weight map."""
+        return query_vectors(self.current(), [query], query_mode)[0]
+
     def query(self, query: Query, *, filter: Filter = None, query_mode: str | None = None) -> Clause:
         """The exact clause, to put inside the caller's own request."""
-        current = self.binding.current()
-        vector = current.encoder().encode_queries([query], query_mode)[0] if isinstance(query, str) else query
-        return queries.sparse_query(vector, current.field.name, filter)
+        view = self.current()
+        return sparse_query(query_vectors(view, [query], query_mode)[0], view.field.name, filter)
 
-    def request(
-        self,
-        query: Query,
-        k: int = 10,
-        *,
-        offset: int = 0,
-        mode: str = "sparse",
-        filter: Filter = None,
-        query_mode: str | None = None,
-    ) -> dict[str, Any]:
-        """The whole search body."""
-        if mode == "sparse":
-            clause = self.query(query, filter=filter, query_mode=query_mode)
-        elif mode == "bm25" and isinstance(query, str):
-            clause = queries.bm25_query(query, self.binding.lexical_fields, filter)
-        else:
-            raise InputError("The mode must be sparse, or bm25 with a text query.")
-        return queries.search_request(clause, k, offset)
+    def request(self, query: Query, k: int = 10, **options: Any) -> Body:
+        """The whole search body, with any tuned plan. `options` are those of `SearchOptions`."""
+        if options.get("mode") == "hybrid":
+            raise InputError("A hybrid search has two bodies. Use requests() or search().")
+        return searches(self.current(), [query], SearchOptions(k, **options))[0].standalone_body()
+
+    def requests(self, query: Query, k: int = 10, **options: Any) -> list[Body]:
+        """The bodies that `search` sends in one round trip: two for a hybrid search, else one."""
+        return searches(self.current(), [query], SearchOptions(k, **options))[0].bodies
 
     def search(self, query: Query, k: int = 10, **options: Any) -> list[Hit]:
-        """The best `k` documents for a text or a term-weight map. `options` are those of `request`."""
-        response = self.cluster.search(self.name, self.request(query, k, **options))
-        return read_hits(response, self.binding.hidden_fields)
+        """The best `k` documents for a text or a term-weight map. `options` are those of `SearchOptions`."""
+        return self.search_many([query], k, **options)[0]
+
+    def search_many(self, queries: Iterable[Query], k: int = 10, **options: Any) -> list[list[Hit]]:
+        """Each query's hits, encoded in batches and sent many to a request."""
+        asked, hits = SearchOptions(k, **options), []
+        for batch in query_batches(queries, asked):
+            rounds = Rounds(searches(self.current(), batch, asked))
+            while bodies := rounds.bodies():
+                rounds.read(self.cluster.search_all(self.name, bodies))
+            hits += rounds.hits
+        return hits
+
+    def tune(
+        self, queries: Iterable[Query] | None = None, *, query_mode: str | None = None, dry_run: bool = False
+    ) -> Tuning:
+        """Store the fastest plan that returns 99% of the exact top ten. By default, queries come from the documents."""
+        tuning = tune(self.cluster.for_job(), self.current(), queries, query_mode, dry_run)
+        self.view = self.view.updated(catalog.read_indexes(self.cluster, self.name))
+        return tuning
+
+    def explain(self, query: Query, document_id: str | int, *, query_mode: str | None = None) -> Explanation:
+        """The document's score split by term, or why it did not match."""
+        view = self.current()
+        vector = query_vectors(view, [query], query_mode)[0]
+        return explain(self.cluster, view, query if isinstance(query, str) else "", vector, str(document_id))
+
+    def _install(self, settings: dict[str, Any] | None = None) -> View:
+        self.view = installation.install(self.cluster, self.view, settings)
+        return self.view
 
     def _job(self, report: Report | None, pace: dict[str, Any]) -> Job:
         return Job(self.cluster.for_job(), self.name, report or Report(), Pace(**pace))
@@ -222,5 +257,5 @@ class SparseIndex:
     def _check_backfill(self, sweep: Sweep) -> None:
         indexes = catalog.read_indexes(self.cluster, self.name)
         sweep.check(indexes)
-        self.binding.check(indexes)
-        self.binding.require_text_fields()
+        installation.check(self.cluster, self.view, indexes)
+        installation.check_text_fields(self.cluster, self.view)

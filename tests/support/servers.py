@@ -46,24 +46,35 @@ def local_node(version=None):
 
 
 @contextmanager
-def container(name):
+def _running(image, settings, inner_port, ready, network=None, alias=None):
     from testcontainers.core.container import DockerContainer
 
-    if name in ELASTICSEARCH:
-        image = f"docker.elastic.co/elasticsearch/{name}"
-        settings = {"xpack.security.enabled": "false", "ingest.geoip.downloader.enabled": "false"}
-        settings = settings if ":7." not in name else {}
-        settings["ES_JAVA_OPTS"] = "-Xms1g -Xmx1g"
-    else:
-        image = f"opensearchproject/opensearch:{name}"
-        settings = {"DISABLE_SECURITY_PLUGIN": "true", "DISABLE_INSTALL_DEMO_CONFIG": "true"}
-    port = free_port()
-    running = DockerContainer(image).with_envs(**settings, **{"discovery.type": "single-node"})
-    running.ports["9200"] = ("127.0.0.1", port)
+    port, running = free_port(), DockerContainer(image).with_envs(**settings)
+    running.ports[str(inner_port)] = ("127.0.0.1", port)
+    if network:
+        running.with_network(network).with_network_aliases(alias)
     with running:
         url = f"http://127.0.0.1:{port}"
-        Cluster(connect(url)).for_job().request("GET", "/_cluster/health", wait_for_status="yellow")
+        Cluster(connect(url)).for_job().request("GET", ready)
         yield url
+
+
+def container(name, network=None):
+    settings = {"discovery.type": "single-node"}
+    if name in ELASTICSEARCH:
+        image = f"docker.elastic.co/elasticsearch/{name}"
+        settings |= {"xpack.security.enabled": "false", "ES_JAVA_OPTS": "-Xms1g -Xmx1g"}
+        settings |= {} if ":7." in name else {"ingest.geoip.downloader.enabled": "false"}
+    else:
+        image = f"opensearchproject/opensearch:{name}"
+        settings |= {"DISABLE_SECURITY_PLUGIN": "true", "DISABLE_INSTALL_DEMO_CONFIG": "true"}
+    return _running(image, settings, 9200, "/_cluster/health", network, "opensearch")
+
+
+def dashboards_container(version, network):
+    settings = {"OPENSEARCH_HOSTS": '["http://opensearch:9200"]', "DISABLE_SECURITY_DASHBOARDS_PLUGIN": "true"}
+    image = f"opensearchproject/opensearch-dashboards:{version}"
+    return _running(image, settings, 5601, "/api/status", network, "dashboards")
 
 
 @contextmanager

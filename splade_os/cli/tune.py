@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from splade_os.cli import options
+from splade_os.cli.terminal import print_json, print_table, say
+
+
+@click.command("tune")
+@options.index_name
+@click.option(
+    "--queries",
+    type=options.FILE,
+    help="Real queries: JSON Lines, TSV or one a line. [default: drawn from the documents]",
+)
+@click.option("--dry-run", is_flag=True, help="Report, and store nothing.")
+@options.query_mode
+@options.field
+@options.model_location
+@options.runtime
+@options.as_json
+@options.connection
+def command(
+    *,
+    name: str,
+    queries: Path | None,
+    dry_run: bool,
+    query_mode: str | None,
+    field: str | None,
+    model: str | None,
+    runtime: dict[str, Any],
+    as_json: bool,
+    client: Any,
+) -> None:
+    """Find and store the fastest search plan that returns 99% of the exact top ten.
+
+    Example: splade-os tune articles --queries queries.tsv
+    """
+    from dataclasses import asdict
+
+    from splade_os.formats.judgments import read_queries
+    from splade_os.index.sparse_index import SparseIndex
+
+    index = SparseIndex.open(client, name, field=field, model=model, **runtime)
+    tuning = index.tune(read_queries(queries).values() if queries else None, query_mode=query_mode, dry_run=dry_run)
+    if as_json:
+        print_json({**asdict(tuning), "verdict": tuning.verdict, "stored": bool(tuning.chosen) and not dry_run})
+        return
+    rows = [[trial.name, trial.queries, trial.overlap, trial.mean_ms, trial.speedup] for trial in tuning.trials]
+    print_table(["plan", "queries", "overlap@10", "mean ms", "times faster"], rows)
+    say(f"\n{tuning.verdict}" + " Nothing was stored." * dry_run)

@@ -1,0 +1,88 @@
+"""A text's terms, each with the words that produced it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from splade_os import pages
+from splade_os.encoding.model import Model
+from splade_os.encoding.recipe import Recipe
+from splade_os.vectors import Vector, heaviest
+
+# A word is a source if it alone would give the term this share of the weight that the best word gives.
+_SOURCE_SHARE = 0.8
+_MOST_SOURCES = 5
+
+Word = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Term:
+    """`places` are the character ranges of `sources`. An expansion with none comes from the text as a whole."""
+
+    token: str
+    label: str
+    weight: float
+    literal: bool
+    sources: list[str]
+    places: list[Word]
+
+
+class Span(NamedTuple):
+    text: str
+    rows: Sequence[int] = ()
+    share: float = 0.0
+
+
+@dataclass(frozen=True)
+class Expansion:
+    text: str
+    terms: list[Term]
+
+    def spans(self) -> list[Span]:
+        return shade(self.text, [(term, term.weight) for term in self.terms])
+
+    def _repr_html_(self) -> str:
+        return pages.fragment("expansion", it=self)
+
+
+def trace(model: Model, recipe: Recipe, text: str, vector: Vector, expanded: bool = True) -> Expansion:
+    """Only the terms of `vector` are looked at, and the model runs only if one of them is an expansion."""
+    tokenizer = model.tokenizer
+    ids, words = tokenizer.words(text)
+    places: defaultdict[str, list[Word]] = defaultdict(list)
+    for token_id, word in zip(ids, words, strict=True):
+        places[tokenizer.tokens[token_id]].append(word)
+    literal = set(places)
+    if expanded and (
+        others := [token for token in vector if token not in literal and tokenizer.id_of(token) is not None]
+    ):
+        read = ids[: tokenizer.room(recipe.max_length)] if recipe.truncate else ids
+        weights = model.position_weights(read, [tokenizer.id_of(token) or 0 for token in others], recipe.max_length)
+        for token, column in zip(others, weights.T, strict=True):
+            best = (-column).argsort(kind="stable")[:_MOST_SOURCES]
+            places[token] = [words[at] for at in best if column[at] > 0 and column[at] >= _SOURCE_SHARE * column.max()]
+    terms = []
+    for token, weight in heaviest(vector).items():
+        found = list(dict.fromkeys(places[token]))
+        sources = list(dict.fromkeys(text[start:end] for start, end in found))
+        terms.append(Term(token, tokenizer.readable(token), weight, token in literal, sources, found))
+    return Expansion(text, terms)
+
+
+def shade(text: str, rows: list[tuple[Term, float]]) -> list[Span]:
+    """The text in pieces, each with the rows that it is behind and its share of the highest word's total."""
+    behind: defaultdict[Word, list[int]] = defaultdict(list)
+    for row, (term, _) in enumerate(rows):
+        for word in term.places:
+            behind[word].append(row)
+    totals = {word: sum(rows[row][1] for row in numbers) for word, numbers in behind.items()}
+    spans, at, highest = [], 0, max(totals.values(), default=0) or 1
+    for start, end in sorted(behind):
+        spans += [
+            Span(text[at:start]),
+            Span(text[max(at, start) : end], behind[start, end], totals[start, end] / highest),
+        ]
+        at = max(at, end)
+    return [*spans, Span(text[at:])]

@@ -1,0 +1,71 @@
+"""Making sure that every index behind a name can take a field's vectors, before any is written."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from splade_os.cluster.cluster import Cluster
+from splade_os.errors import IndexStateError, InputError
+from splade_os.formats.documents import field_names, require_text_fields
+from splade_os.index import catalog, schema
+from splade_os.index.catalog import Concrete
+from splade_os.index.job import Vectorizer
+from splade_os.index.view import Choice, View, no_such_field
+
+
+def new_view(cluster: Cluster, name: str, vectorizer: Vectorizer) -> View:
+    """A view of a field that may not exist yet. Nothing is changed."""
+    field = vectorizer.field
+    schema.check_field_name(field.name)
+    if not field.text_fields or field.name in field.text_fields:
+        raise InputError("Name at least one text field, and give the vector field another name.")
+    cluster.require_supported()
+    view = View(name, catalog.read_indexes(cluster, name, missing_ok=True), vectorizer, Choice(field.name))
+    check(cluster, view, view.indexes)
+    return view
+
+
+def check(cluster: Cluster, view: View, indexes: list[Concrete]) -> None:
+    field = view.field
+    if view.is_foreign:
+        raise IndexStateError(f"{field.name!r} has no record in _meta, so it is only read. Use a new --field.")
+    if view.record and any(field.name in index.description.removed for index in indexes):
+        raise no_such_field(indexes, view.name, field.name)
+    catalog.stored_field(indexes, field.name)
+    for index in indexes:
+        catalog.check_can_hold(cluster, index, field)
+
+
+def install(cluster: Cluster, view: View, settings: dict[str, Any] | None = None) -> View:
+    indexes = catalog.read_indexes(cluster, view.name, missing_ok=True)
+    if not indexes:
+        catalog.create_index(cluster, view.name, view.field, settings)
+        indexes = catalog.read_indexes(cluster, view.name)
+    return install_in(cluster, view, indexes)
+
+
+def install_in(cluster: Cluster, view: View, indexes: list[Concrete]) -> View:
+    """Without the mapping, each token would become a field of its own."""
+    check(cluster, view, indexes)
+    default = catalog.default_field_name(indexes, view.field.name)
+    changed = [catalog.register(cluster, index, view.field, default) for index in indexes]
+    return replace(view, indexes=catalog.read_indexes(cluster, view.name) if any(changed) else indexes)
+
+
+def check_text_fields(cluster: Cluster, view: View) -> None:
+    """A misspelt name would leave every document without a vector."""
+    if view.record is None and cluster.count(view.name):
+        require_text_fields(view.field.text_fields, source_fields(cluster, view.name, view.indexes))
+
+
+def source_fields(cluster: Cluster, name: str, indexes: list[Concrete]) -> set[str]:
+    """Fields that documents can have a value in: mapped or not, but no object, alias or copy_to target."""
+    definitions = [item for index in indexes for item in index.fields.items()]
+    copies = {target for _, definition in definitions for target in definition.get("copy_to", ())}
+    unfit = {
+        key for key, each in definitions if each.get("type", "object") in ("object", "nested", "alias", "rank_features")
+    }
+    vectors = [key for key, definition in definitions if definition.get("type") == "rank_features"]
+    hits = catalog.sample(cluster, name, 100, _source={"excludes": vectors})
+    seen = field_names(json.loads(schema.source_bytes(hit.source)) for hit in hits)
+    return (({key for key, _ in definitions} - copies) | seen) - unfit

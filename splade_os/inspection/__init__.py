@@ -1,0 +1,1 @@
+"""Seeing what an index holds."""

@@ -1,0 +1,69 @@
+"""An HTTP service that turns text into a query clause or a term-weight map. It returns no documents."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from splade_os.encoding.encoder import MAX_QUERY_CHARACTERS
+from splade_os.encoding.recipe import QueryMode
+from splade_os.errors import ClusterError, IndexStateError, SpladeError
+from splade_os.index.sparse_index import SparseIndex
+
+MAX_BODY_BYTES = 2**20
+_NO_TELEMETRY: Any = dict.fromkeys(["tracing", "metrics", "logs", "operation_spans", "auto_configure"], False)
+
+
+class Text(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    text: str = Field(max_length=MAX_QUERY_CHARACTERS, examples=["heart attack"])
+    query_mode: QueryMode | None = None
+
+
+class FilteredText(Text):
+    filter: dict[str, Any] | list[dict[str, Any]] | None = None
+
+
+class Page(FilteredText):
+    k: int = Field(10, ge=1, le=10_000)
+    offset: int = Field(0, ge=0, le=10_000)
+
+
+def create_app(index: SparseIndex) -> FastAPI:
+    app = FastAPI(title="splade-os", description=__doc__, redoc_url=None, telemetry=_NO_TELEMETRY)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
+
+    @app.post("/vector")
+    def vector(asked: Text) -> dict[str, dict[str, float]]:
+        """The text's term-weight map."""
+        return {"vector": index.vector(asked.text, query_mode=asked.query_mode)}
+
+    @app.post("/query")
+    def query(asked: FilteredText) -> dict[str, Any]:
+        """The exact clause under `query`, to put inside your own request."""
+        return {"query": index.query(asked.text, filter=asked.filter, query_mode=asked.query_mode)}
+
+    @app.post("/request")
+    def request(asked: Page) -> dict[str, Any]:
+        """A whole search body, with any tuned plan."""
+        return index.request(asked.text, **asked.model_dump(exclude={"text"}))
+
+    @app.get("/health")
+    def health() -> dict[str, str]:
+        field = index.current().field
+        return {"status": "ok", "index": index.name, "field": field.name}
+
+    @app.exception_handler(SpladeError)
+    def refused(_: Request, error: SpladeError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 503 if isinstance(error, ClusterError | IndexStateError) else 400)
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
+        # Without the input, which the default answer repeats whole.
+        problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        return JSONResponse({"detail": "; ".join(problems)}, 422)
+
+    return app
