@@ -21,6 +21,10 @@ class IndexStateError(SpladeError):
     """The index is not in a state that allows the operation."""
 
 
+class WriteBlockedError(IndexStateError):
+    """The index takes no writes."""
+
+
 class ClusterError(SpladeError):
     """The cluster refused a request or could not be reached."""
 

@@ -11,6 +11,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from splade_os.encoding.encoder import MAX_QUERY_CHARACTERS
 from splade_os.encoding.recipe import QueryMode
 from splade_os.errors import ClusterError, IndexStateError, SpladeError
+from splade_os.index.catalog import read_indexes
 from splade_os.index.sparse_index import SparseIndex
 
 MAX_BODY_BYTES = 2**20
@@ -53,6 +54,8 @@ def create_app(index: SparseIndex) -> FastAPI:
 
     @app.get("/health")
     def health() -> dict[str, str]:
+        """Whether the index can be reached and still has its field."""
+        read_indexes(index.cluster, index.name)
         field = index.current().field
         return {"status": "ok", "index": index.name, "field": field.name}
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from numbers import Real
 from operator import itemgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 
@@ -61,7 +61,7 @@ def validate(vector: Mapping[Any, Any], scale: float = 1.0) -> Vector:
             raise InputError(f"A vector's keys must be tokens, but one is {token!r}.")
         if type(weight) is not float and (isinstance(weight, bool) or not isinstance(weight, Real)):
             raise InputError(f"The weight of {token!r} must be a number, but is {weight!r:.60}.")
-        if not abs(weight) <= MAX_WEIGHT:
+        if not -MAX_WEIGHT <= cast(float, weight) <= MAX_WEIGHT:
             raise InputError(f"The weight of {token!r} must be finite, but is {weight!r:.60}.")
         if (scaled := float(weight) / scale) >= MIN_WEIGHT:
             clean[token] = scaled

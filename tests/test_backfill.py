@@ -171,7 +171,7 @@ def test_a_data_stream(client, name, encoder):
         client.indices.delete_index_template(name=name)
 
 
-def test_follow_sees_unrefreshed_writes_partial_updates_and_rollovers(client, name, encoder, encoded):
+def test_follow_sees_unrefreshed_writes_partial_updates_and_rollovers(client, name, encoder, encoded, monkeypatch):
     owned_index(client, f"{name}-000001", PETS, refresh_interval=-1)
     client.indices.put_alias(index=f"{name}-000001", name=name, body={"is_write_index": True})
     index = SparseIndex.create(client, name, encoder, ["text"])
@@ -184,7 +184,12 @@ def test_follow_sees_unrefreshed_writes_partial_updates_and_rollovers(client, na
         client.indices.rollover(alias=name)
         client.index(index=name, body={"text": "planet"})
         eventually(lambda: index.search({"planet": 1}))
-    assert sorted(encoded) == ["cats", "dogs", "planet", "river", "taxes", "zebra"]
+        client.indices.put_settings(index=f"{name}-000001", body={"blocks.write": True})
+        monkeypatch.setattr("splade_os.index.backfill._RECHECK_SECONDS", 0)
+        time.sleep(1)
+        client.index(index=name, body={"text": "bread"})
+        eventually(lambda: index.search({"bread": 1}))
+    assert sorted(encoded) == ["bread", "cats", "dogs", "planet", "river", "taxes", "zebra"]
     (rolled,) = client.indices.get_mapping(index=f"{name}-000002").values()
     assert rolled["mappings"]["properties"]["splade"] == {"type": "rank_features"}
 
@@ -210,6 +215,9 @@ def test_enriched_writes_leave_no_gap(client, name, encoder):
     assert own_fields(document) == {"id": 9, "text": "taxes."}
     assert ids(index.search({"taxes": 1, ".": 1}, 1)) == ["9"]
     assert index.backfill().written == 0
+    client.update(index=name, id="9", body={"doc": index.enrich([{"text": "zebra"}])[0]})
+    assert index.backfill().written == 1
+    assert index.search({"taxes": 1}) == []
 
 
 def test_the_owners_all_field_queries_are_unchanged(client, name, encoder):

@@ -58,6 +58,7 @@ def test_plain_masked_lm_with_pickled_weights_and_vocab_txt(toy, tmp_path):
     torch.save(toys.masked_lm().state_dict(), tmp_path / "pytorch_model.bin")
     (tmp_path / "vocab.txt").write_text("\n".join(toys.VOCABULARY))
     assert assert_agrees(tmp_path, symmetric(toy)).recipe.query_mode == "expand"
+    assert not SpladeEncoder.from_pretrained(tmp_path).recipe.differences(SpladeEncoder.from_pretrained(toy).recipe)
 
 
 @pytest.mark.parametrize("pooling", ["max", "sum"])

@@ -1,5 +1,8 @@
 """The `splade-os` command. Each verb imports what it needs only when it runs."""
 
+import atexit
+import gc
+
 import click
 
 from splade_os.cli import (
@@ -28,6 +31,9 @@ class _Commands(click.Group):
         from splade_os.cli.terminal import printable, show_logs
 
         show_logs()
+        # Collecting during imports, and again at exit, is a fifth of a quick search's time.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         try:
             super().invoke(ctx)
         except BrokenPipeError:

@@ -32,5 +32,6 @@ def command(
         with create(output) as file:
             file.write(to_ndjson(objects))
     if target:
-        import_objects(connect(**connection | {"url": target}), objects)
+        connection["url"] = target
+        import_objects(connect(**connection), objects)
         note(f"Imported {len(objects)} objects. Open the dashboard {objects[-1]['attributes']['title']!r}.")

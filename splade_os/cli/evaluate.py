@@ -86,7 +86,7 @@ def _sweep(index: Any, judged: Any, shared: dict[str, Any], asked: dict[str, Any
         new_figure()
         if asked["plot"].suffix.lower() not in (".png", ".svg", ".pdf"):
             raise click.UsageError("The plot's name must end in .png, .svg or .pdf.")
-    table = sweep(index, *judged, asked["sweep"], **shared)
+    table = sweep(index, *judged, levels=asked["sweep"], **shared)
     if asked["plot"]:
         plot_sweep(table, asked["plot"])
     return table

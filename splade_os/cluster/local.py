@@ -142,7 +142,8 @@ class LocalNode:
         self._state_file.write_bytes(msgspec.json.encode(_Running(process.pid, version)))
 
     def _configure(self, home: Path, work: Path) -> None:
-        shutil.copytree(home / "config", work / "config", dirs_exist_ok=True)
+        shutil.rmtree(work / "config", ignore_errors=True)
+        shutil.copytree(home / "config", work / "config")
         for name in ("data", "logs", "tmp"):
             (work / name).mkdir(exist_ok=True)
         # These options write under the installation, which all nodes share.

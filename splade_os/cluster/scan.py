@@ -33,7 +33,8 @@ class Scanner:
         # Under segment replication a refresh does not bring the replicas up to date.
         self._copies = "|_primary" if settings.get("index.replication.type") == "SEGMENT" else ""
         self._cursors: dict[str, int] = {}
-        self._page = _FIRST_PAGE
+        self._largest_page = min(_LARGEST_PAGE, int(settings.get("index.max_result_window", 10_000)) - 1)
+        self._page = min(_FIRST_PAGE, self._largest_page)
 
     def check(self) -> None:
         try:
@@ -86,7 +87,7 @@ class Scanner:
             yield from hits
             if hits:
                 fitting = _PAGE_BYTES * len(hits) // (1 + sum(hit.size for hit in hits))
-                self._page = max(1, min(fitting, 2 * self._page, _LARGEST_PAGE))
+                self._page = max(1, min(fitting, 2 * self._page, self._largest_page))
             elif until < min(after + span, last):
                 self._page *= 2
             span = max(self._page, (until - after) * min(8, self._page // max(len(hits), 1)))

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from splade_os.encoding.files import ModelFiles, digest_files
+from splade_os.encoding.files import ModelFiles
 from splade_os.errors import ModelError
 
 # A module's class name and its folder.
@@ -33,7 +33,9 @@ class Tower:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest_files(self.files.weights(self.folder))
+        from splade_os.encoding.tensors import fingerprint
+
+        return fingerprint(self.files.weights(self.folder))
 
     @property
     def first_position(self) -> int:
@@ -56,6 +58,8 @@ class Checkpoint:
 
 def read_checkpoint(name: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
     files = ModelFiles(name, revision)
+    if any((files.json("config_sentence_transformers.json") or {}).get("prompts", {}).values()):
+        raise ModelError(f"{files.name} puts a prompt before each text, which is not supported. Choose another model.")
     document_route, query_route = _routes(files)
     documents = _tower(files, document_route)
     if not document_route and "doc-v3" in files.name:

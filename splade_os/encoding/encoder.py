@@ -158,7 +158,7 @@ class SpladeEncoder:
         pending = chunks(items, _CHUNK_TEXTS, self.document_model.chunk_characters, cost)
         ahead = list(islice(pending, _CHUNKS_WORTH_PREPARING))
         characters = sum(len(text(item)) for chunk in ahead for item in chunk)
-        if len(ahead) == _CHUNKS_WORTH_PREPARING and characters > self.document_model.chunk_characters:
+        if characters > (_CHUNKS_WORTH_PREPARING - 1) * self.document_model.chunk_characters:
             self.document_model.backend.prepare()
         # Two at a time: one is tokenised or turned into maps while the other has the hardware.
         for encoded in overlapped(encode, chain(_emptying(ahead), pending), 2):

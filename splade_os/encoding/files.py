@@ -90,13 +90,5 @@ def read_json(path: Path) -> Any:
         raise ModelError(f"Cannot read {path} ({error}). Fetch or save the file again.") from error
 
 
-def digest_files(paths: list[Path]) -> str:
-    digests = []
-    for path in paths:
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digest(digests)
-
-
 def digest(value: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]

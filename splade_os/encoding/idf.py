@@ -12,7 +12,7 @@ from splade_os.vectors import Vector
 def read_idf(path: Path, tokens: list[str]) -> Vector:
     """From a JSON map of token to weight, or sentence-transformers' tensor of one weight per token id."""
     if path.suffix in (".safetensors", ".bin"):
-        from splade_os.encoding.weights import open_tensors
+        from splade_os.encoding.tensors import open_tensors
 
         _, read = open_tensors(path)
         return dict(zip(tokens, read("weight").astype(float).round(6).tolist(), strict=False))

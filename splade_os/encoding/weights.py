@@ -3,15 +3,13 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from splade_os.encoding.checkpoint import Tower
 from splade_os.encoding.head import Array
-from splade_os.errors import ModelError
+from splade_os.encoding.tensors import open_tensors
 
 
 class Affine(NamedTuple):
@@ -154,32 +152,3 @@ def known_weights(tower: Tower) -> Weights | None:
         return None
     weights = Weights(tower, names, *open_tensors(paths[0]))
     return weights if weights.is_complete() else None
-
-
-def open_tensors(path: Path) -> tuple[Collection[str], Callable[[str], Array]]:
-    """The names in a weights file, and a function that reads one tensor."""
-    if path.suffix == ".safetensors":
-        import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
-
-        # Opened anew for each tensor: a mapping left open would keep every page read in memory.
-        def read(key: str) -> Array:
-            with safe_open(path, "numpy") as file:
-                return file.get_tensor(key)
-
-        try:
-            with safe_open(path, "numpy") as file:
-                return file.keys(), read
-        except SafetensorError as error:
-            raise _damaged(path) from error
-
-    import torch
-
-    try:
-        tensors: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # torch raises many kinds for a bad file
-        raise _damaged(path) from error
-    return tensors.keys(), lambda key: tensors[key].detach().float().contiguous().numpy()
-
-
-def _damaged(path: Path) -> ModelError:
-    return ModelError(f"{path} is damaged, or holds more than tensors. Fetch or save the checkpoint again.")

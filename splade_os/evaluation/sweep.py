@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def sweep(
-    index: SparseIndex, queries: Mapping[str, Query], qrels: Qrels, levels: Sequence[str], **options: Any
+    index: SparseIndex, queries: Mapping[str, Query], qrels: Qrels, *, levels: Sequence[str], **options: Any
 ) -> pd.DataFrame:
     """Each level is measured in a temporary index of the stored vectors alone, so nothing is encoded again."""
     rows = {}

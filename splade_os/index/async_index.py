@@ -38,6 +38,7 @@ class AsyncSparseIndex:
             self._view = await asyncio.to_thread(
                 self._view.updated, await _read_indexes(self._cluster, self._view.name)
             )
+        self._view.require_not_removed()
         for batch in query_batches(queries, asked):
             rounds = Rounds(await asyncio.to_thread(searches, self._view, batch, asked))
             while bodies := rounds.bodies():

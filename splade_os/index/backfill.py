@@ -10,7 +10,7 @@ from typing import Any
 from splade_os.cluster.bulk import Change, Write
 from splade_os.cluster.responses import Source, Stored
 from splade_os.cluster.scan import Scanner
-from splade_os.errors import ClusterError, InputError
+from splade_os.errors import ClusterError, InputError, WriteBlockedError
 from splade_os.formats.outcomes import Outcome, Status
 from splade_os.index import catalog
 from splade_os.index.catalog import Concrete
@@ -42,7 +42,8 @@ class Sweep:
         self._versioning: Versioning = versioning
         self._filters = filters
         self._scanners: dict[str, Scanner] = {}
-        self._checked: dict[str, tuple[Concrete, Target]] = {}
+        self._checked: dict[str, tuple[Concrete, Target | None]] = {}
+        self._passed: set[str] = set()
         self._checked_at = time.monotonic()
         self.rounds = 0
 
@@ -52,13 +53,23 @@ class Sweep:
             self._checked, self._checked_at = {}, time.monotonic()
         for index in indexes:
             if index.name not in self._checked or self._checked[index.name][0] != index:
-                target = checked_target(self._job.cluster, index, self._job.index, self._versioning)
-                if target.uuid not in self._scanners:
-                    filters = target.alias_filters + self._filters
-                    self._scanners[target.uuid] = Scanner(self._job.cluster, target.name, target.settings, filters)
-                    self._scanners[target.uuid].check()
-                self._checked[index.name] = (index, target)
-        return [self._checked[index.name][1] for index in indexes]
+                self._checked[index.name] = (index, self._target(index))
+        return [target for index in indexes if (target := self._checked[index.name][1])]
+
+    def _target(self, index: Concrete) -> Target | None:
+        try:
+            target = checked_target(self._job.cluster, index, self._job.index, self._versioning)
+        except WriteBlockedError:
+            # An index is often made read-only once it has rolled over, which must not end a follower.
+            if index.name not in self._passed:
+                raise
+            return None
+        self._passed.add(index.name)
+        if target.uuid not in self._scanners:
+            filters = target.alias_filters + self._filters
+            self._scanners[target.uuid] = Scanner(self._job.cluster, target.name, target.settings, filters)
+            self._scanners[target.uuid].check()
+        return target
 
     def round(self, targets: list[Target], changes: Callable[[Target, Iterator[Stored]], Iterable[Change]]) -> int:
         """Returns how many documents needed a change."""

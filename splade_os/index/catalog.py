@@ -14,6 +14,8 @@ from splade_os.index import schema
 from splade_os.index.schema import Description, Field
 
 _META_TRIES = 10
+_GAUGED_DOCUMENTS = 20
+_SAMPLE_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,12 @@ def stored_field(indexes: list[Concrete], name: str) -> Field | None:
 
 
 def sample(cluster: Cluster, index: str, size: int, query: dict[str, Any] | None = None, **body: Any) -> list[Stored]:
+    """Fewer than `size` where the documents are large."""
+    if size > _GAUGED_DOCUMENTS:
+        gauge = sample(cluster, index, _GAUGED_DOCUMENTS, query, **body)
+        if len(gauge) < _GAUGED_DOCUMENTS:
+            return gauge
+        size = min(size, max(len(gauge), _SAMPLE_BYTES * len(gauge) // (1 + sum(hit.size for hit in gauge))))
     at_random = {"function_score": {"query": query or {"match_all": {}}, "random_score": {}, "boost_mode": "replace"}}
     return cluster.search(index, {"query": at_random, "size": size, **body}).docs
 
@@ -94,7 +102,7 @@ def check_can_hold(cluster: Cluster, index: Concrete, field: Field) -> None:
         stored.require_same_vectors(field, index.name)
     elif schema.is_ours(field.name, index.mapping):
         stamped = sample(cluster, index.name, 100, schema.has_stamp(field.name), _source=[field.stamp_name])
-        if any(not (field.stored_hash(hit.source) or "").startswith(field.signature) for hit in stamped):
+        if any(not field.stamp(hit.source).get("hash", "").startswith(field.signature) for hit in stamped):
             problem = "has lost its record in _meta, and its vectors were made with another model or other options"
     elif taken := index.fields.keys() & {field.stamp_name, schema.terms_name(field.name)}:
         problem = f"needs the name {min(taken)!r}, which is taken"

@@ -133,12 +133,12 @@ def _notes(view: View, stored: Stored, text: str, asked: Vector, held: Vector) -
         notes.append(f"No match: they share no term. The query's heaviest are {wanted}; the document's are {has}.")
         in_text = {tokenizer.tokens[i] for i in tokenizer.ids([text])[0]}
         if lost := [tokenizer.readable(token) for token in asked if token in in_text]:
-            causes = [
+            reasons = [
                 "the model gave it no weight",
                 *["it was cut off"] * field.recipe.truncate,
                 *["it was pruned"] * bool(field.recipe.prune),
             ]
             notes.append(
-                f"The text has {', '.join(lost[:_TERMS_NAMED])}, but its vector does not: {', or '.join(causes)}."
+                f"The text has {', '.join(lost[:_TERMS_NAMED])}, but its vector does not: {', or '.join(reasons)}."
             )
     return notes

@@ -8,7 +8,7 @@ from splade_os.cluster.bulk import FRESH_READ_SECONDS, Write
 from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import Source, Stored
-from splade_os.errors import ClusterError, IndexStateError, InputError
+from splade_os.errors import ClusterError, IndexStateError, InputError, WriteBlockedError
 from splade_os.index.catalog import Concrete, read_details
 from splade_os.index.schema import source_bytes
 
@@ -45,9 +45,12 @@ def checked_target(cluster: Cluster, index: Concrete, alias: str, versioning: Ve
     settings, alias_filters, is_in_data_stream = read_details(cluster, index.name, alias)
     # A data stream takes no external versions, from its owner or from us.
     keeps_version = versioning == "keep" and not is_in_data_stream
+    refusal = f"Nothing was changed, as the documents of {index.name} cannot be rewritten safely"
+    if block := _write_block(settings):
+        raise WriteBlockedError(f"{refusal}: {block}")
     problem = _source_problem(index, settings) or _write_problem(settings, keeps_version)
     if problem := problem or _security_problem(cluster, index.name):
-        raise IndexStateError(f"Nothing was changed, as rewriting documents of {index.name} is unsafe: {problem}")
+        raise IndexStateError(f"{refusal}: {problem}")
     return Target(index.name, settings["index.uuid"], settings, alias_filters, keeps_version)
 
 
@@ -80,16 +83,20 @@ def _source_problem(index: Concrete, settings: dict[str, Any]) -> str | None:
     )
 
 
+def _write_block(settings: dict[str, Any]) -> str | None:
+    if blocks := [name for name in _BLOCKS if settings.get(f"index.{name}") == "true"]:
+        return f"it has a write block (index.{blocks[0]}). Lift the block, or leave this index out."
+    if settings.get("index.verified_before_close") == "true":
+        return "it is closed. Open it, or leave this index out."
+    return None
+
+
 def _write_problem(settings: dict[str, Any], keeps_version: bool) -> str | None:
     if (pipeline := settings.get("index.final_pipeline", "_none")) != "_none":
         return (
             f"its final pipeline {pipeline!r} would run on them again. Make it the default pipeline, "
             "or add vectors in the owner's write path with SparseIndex.enrich."
         )
-    if blocks := [name for name in _BLOCKS if settings.get(f"index.{name}") == "true"]:
-        return f"it has a write block (index.{blocks[0]}). Lift the block, or leave this index out."
-    if settings.get("index.verified_before_close") == "true":
-        return "it is closed. Open it, or leave this index out."
     if keeps_version and _seconds(settings.get("index.gc_deletes", "60s")) < 3 * FRESH_READ_SECONDS:
         return (
             "index.gc_deletes is under 30s, so a deleted document could come back. Raise it, or pass "

@@ -66,19 +66,22 @@ class Field(msgspec.Struct, frozen=True, dict=True):
         features = msgspec.json.decode(source.get(self.name, b"null"))
         return None if features is None else unescape(features)
 
-    def stored_hash(self, source: Source) -> str | None:
+    def stamp(self, source: Source) -> dict[str, Any]:
         stamp = msgspec.json.decode(source.get(self.stamp_name, b"null"))
-        return stamp.get("hash") if isinstance(stamp, dict) else None
+        return stamp if isinstance(stamp, dict) else {}
 
     def state(self, source: Source, text: str) -> State:
-        stored = self.stored_hash(source)
-        if stored is None or bytes(source.get(self.name, b"null")) == b"null":
+        stamp = self.stamp(source)
+        if "hash" not in stamp or not (vector := bytes(source.get(self.name, b""))).startswith(b"{"):
             return "missing" if text else "no_text"
-        return "current" if stored == self.hash(text) else "stale"
+        # A partial update that carries a vector merges it with the old one.
+        is_merged = text and len(msgspec.json.decode(vector, type=Source)) != stamp.get("term_count")
+        return "current" if stamp["hash"] == self.hash(text) and not is_merged else "stale"
 
     def values(self, text: str, vector: Vector) -> dict[str, Any]:
         """What a document holds for this field."""
-        return {self.name: escape(vector), self.stamp_name: {"hash": self.hash(text), **top_terms(text, vector)}}
+        features = escape(vector)
+        return {self.name: features, self.stamp_name: {"hash": self.hash(text), **top_terms(text, features)}}
 
     def entries(self, text: str, vector: Vector) -> Source:
         return {key: msgspec.Raw(to_json(value)) for key, value in self.values(text, vector).items()}

@@ -1,11 +1,14 @@
 """SparseIndex: the front door of indexing and search."""
 
 import threading
+import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from opensearchpy import OpenSearch
 
+from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.writer import Pace
 from splade_os.encoding.encoder import Location, SpladeEncoder
@@ -113,7 +116,7 @@ class SparseIndex:
         the job, and to keep its counts if it is interrupted.
         """
         job = self._job(report, pace)
-        if len(self.view.indexes) > 1:
+        if len(self.current().indexes) > 1:
             raise IndexStateError(f"{self.name} stands for several indexes. Name the one to write to.")
         self._install()
         Ingest(job, self.view.indexes[0], self.view.vectorizer, id_field, scale).run(as_records(documents))
@@ -197,7 +200,16 @@ class SparseIndex:
     def current(self) -> View:
         """What `_meta` says, as of a few seconds ago at most."""
         if self.view.is_old:
-            self.view = self.view.updated(catalog.read_indexes(self.cluster, self.name))
+            # First, so that other threads go on meanwhile. Building a query does not need the cluster to be up.
+            self.view = replace(self.view, read_at=time.monotonic())
+            try:
+                mappings = self.cluster.send("GET", path(self.name, "_mapping"))
+            except ClusterError as error:
+                if not error.transient:
+                    raise
+            else:
+                self.view = self.view.updated(catalog.indexes_in(mappings, self.name))
+        self.view.require_not_removed()
         return self.view
 
     def vector(self, query: Query, *, query_mode: str | None = None) -> Vector:

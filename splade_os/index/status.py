@@ -47,7 +47,7 @@ def field_status(cluster: Cluster, index: str, field: Field, default: bool) -> F
             if total
             else Counter()
         )
-        sampled |= total > _SAMPLE
+        sampled |= total > states.total()
         shares = {state: total * count // states.total() for state, count in states.items()}
         for state, _ in states.most_common(1):
             shares[state] += total - sum(shares.values())

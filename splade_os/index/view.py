@@ -35,6 +35,7 @@ class View:
     choice: Choice
     # Another tool's field, which has no record and is only read.
     is_foreign: bool = False
+    removed_from: list[Concrete] | None = None
     read_at: float = dataclasses.field(default_factory=time.monotonic)
 
     @classmethod
@@ -61,14 +62,23 @@ class View:
         """Follows a switch of the default field and notices a removal. A `_meta` that was lost changes nothing."""
         wanted = self.choice.field or catalog.default_field_name(indexes, self.field.name)
         record, vectorizer = catalog.stored_field(indexes, wanted), self.vectorizer
-        if any(wanted in index.description.removed for index in indexes):
-            raise no_such_field(indexes, self.name, wanted)
+        is_removed = any(wanted in index.description.removed for index in indexes)
         if record and record != self.record:
             is_same_model = record.recipe.model.weights == self.field.recipe.model.weights
             vectorizer = Vectorizer.stored(
                 record, self.choice.model if is_same_model else None, self.choice.runtime or {}
             )
-        return View(self.name, indexes if record else self.indexes, vectorizer, self.choice)
+        return View(
+            self.name,
+            indexes if record else self.indexes,
+            vectorizer,
+            self.choice,
+            removed_from=indexes if is_removed else None,
+        )
+
+    def require_not_removed(self) -> None:
+        if self.removed_from:
+            raise no_such_field(self.removed_from, self.name, self.field.name)
 
     @property
     def field(self) -> Field:

@@ -33,8 +33,8 @@ def saved_objects(index: SparseIndex) -> list[SavedObject]:
     pattern = _saved("index-pattern", prefix, {"title": index.name, "fields": json.dumps(_pattern_fields(index))})
     columns = [*field.text_fields, f"{field.stamp_name}.literal", f"{field.stamp_name}.expansions"]
     panels = [
-        _on_pattern("visualization", f"{prefix}-{key}", pattern, _visualization(f"{title}: {name}", *chart))
-        for key, (name, *chart) in _charts(schema.terms_name(field.name)).items()
+        _on_pattern("visualization", f"{prefix}-{key}", pattern, _visualization(title, *chart))
+        for key, chart in _charts(schema.terms_name(field.name)).items()
     ]
     search = {"title": f"{title}: text and terms", "columns": columns, "sort": [], "hits": 0}
     panels.append(_on_pattern("search", f"{prefix}-search", pattern, search))
@@ -136,8 +136,9 @@ def _charts(terms: str) -> dict[str, tuple[str, str, str, dict[str, Any], dict[s
 
 
 def _visualization(
-    title: str, kind: str, buckets: str, bucket_params: dict[str, Any], params: dict[str, Any]
+    index: str, name: str, kind: str, buckets: str, bucket_params: dict[str, Any], params: dict[str, Any]
 ) -> dict[str, Any]:
+    title = f"{index}: {name}"
     aggregations = [
         {"id": "1", "enabled": True, "type": "count", "params": {}, "schema": "metric"},
         {"id": "2", "enabled": True, "type": buckets, "params": bucket_params, "schema": "segment"},
