@@ -1,6 +1,7 @@
 import json
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from splade_os import SparseIndex, SpladeEncoder, connect
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError
+from splade_os.formats.outcomes import Report
 from splade_os.index import view
 from tests.support.indexes import eventually, ids, own_fields, owned_index, read_jsonl, sources
 from tests.support.proxy import proxy
@@ -269,6 +271,18 @@ def test_changing_model(cli, client, name, toy, other_toy, monkeypatch):
     cli("remove", name, "--field", "next")
     assert sources(client, name) == PETS
     assert cli("backfill", name, "--model", other_toy, "--json")["written"] == 3
+
+
+def test_a_removal_ends_a_running_backfill(cli, client, name, encoder, monkeypatch):
+    monkeypatch.setattr("splade_os.index.backfill._RECHECK_SECONDS", 0.2)
+    owned_index(client, name, {str(i): {"text": "cats"} for i in range(3000)})
+    index, report = SparseIndex.create(client, name, encoder, ["text"]), Report()
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(index.backfill, rate=50, report=report)
+        eventually(lambda: report.written)
+        cli("remove", name)
+        assert isinstance(job.exception(), IndexStateError)
+    assert report.written < 3000
 
 
 def test_status_counts_and_samples(cli, client, name, encoder):

@@ -23,23 +23,17 @@ _COUNTS = ("won", "lost")
 @click.option("--per-query", type=options.FILE, help="Write each query's scores to this CSV file.")
 @click.option("--sweep", multiple=True, metavar="KIND:VALUE", help="Compare levels of pruning instead of modes.")
 @click.option("--plot", type=options.FILE, help="Draw the sweep to this .png, .svg or .pdf file.")
-@options.field
-@options.model_location
-@options.runtime
 @options.as_json
-@options.connection
-def command(
-    *, name: str, field: str | None, model: str | None, runtime: dict[str, Any], client: Any, **asked: Any
-) -> None:
+@options.stored_index
+def command(*, open_index: options.OpenIndex, **asked: Any) -> None:
     """Compare BM25, SPLADE and hybrid search on judged queries.
 
     Example: splade-os evaluate articles --queries queries.jsonl --qrels qrels/test.tsv
     """
     from splade_os.formats.judgments import read_qrels, read_queries
-    from splade_os.index.sparse_index import SparseIndex
 
     judged = read_queries(asked["queries"]), read_qrels(asked["qrels"])
-    index = SparseIndex.open(client, name, field=field, model=model, exact=asked["exact"], **runtime)
+    index = open_index(exact=asked["exact"])
     if missing := index.count_missing():
         note(f"Warning: about {missing:,} documents have no vector yet, which holds SPLADE's scores down.")
     shared = {"measures": asked["measures"], "exact": asked["exact"], **asked["ranking"]}

@@ -1,5 +1,4 @@
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -13,31 +12,22 @@ from splade_os.cli.terminal import bar, origin, print_json, print_table, save_pa
 @click.argument("document_id", metavar="DOC_ID")
 @options.html
 @options.query_mode
-@options.field
-@options.model_location
-@options.runtime
 @options.as_json
-@options.connection
+@options.stored_index
 def command(
     *,
-    name: str,
     query: str,
     document_id: str,
     html: Path | None,
     query_mode: str | None,
-    field: str | None,
-    model: str | None,
-    runtime: dict[str, Any],
     as_json: bool,
-    client: Any,
+    open_index: options.OpenIndex,
 ) -> None:
     """Split a document's score by term, or say why it did not match.
 
     Example: splade-os explain articles "heart attack" 42 --html why.html
     """
-    from splade_os.index.sparse_index import SparseIndex
-
-    index = SparseIndex.open(client, name, field=field, model=model, **runtime)
+    index = open_index()
     explanation = index.explain(query, document_id, query_mode=query_mode)
     save_page(html, f"{query}: document {document_id}", "explanation", explanation)
     if as_json:

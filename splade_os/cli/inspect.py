@@ -1,5 +1,4 @@
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -10,22 +9,19 @@ from splade_os.cli.terminal import bar, print_json, print_table, save_page, say
 @click.command("inspect")
 @options.index_name
 @options.html
-@options.field
-@options.model_location
 @options.as_json
-@options.connection
-def command(*, name: str, html: Path | None, field: str | None, model: str | None, as_json: bool, client: Any) -> None:
+@options.stored_index
+def command(*, html: Path | None, as_json: bool, open_index: options.OpenIndex) -> None:
     """Report on the vectors of a whole index.
 
     Example: splade-os inspect articles --html report.html
     """
     from dataclasses import asdict
 
-    from splade_os.index.sparse_index import SparseIndex
     from splade_os.inspection.overview import overview
 
-    report = overview(SparseIndex.open(client, name, field=field, model=model))
-    save_page(html, name, "overview", report)
+    report = overview(open_index())
+    save_page(html, report.index, "overview", report)
     if as_json:
         print_json(asdict(report))
         return

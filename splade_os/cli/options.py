@@ -12,8 +12,11 @@ import click
 if TYPE_CHECKING:
     from opensearchpy import OpenSearch
 
+    from splade_os.index.sparse_index import SparseIndex
+
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
+OpenIndex = Callable[..., "SparseIndex"]
 
 POSITIVE = click.FloatRange(0, math.inf, min_open=True, max_open=True)
 FILE = click.Path(path_type=Path, allow_dash=True)
@@ -163,3 +166,16 @@ versioning = click.option(
     show_default=True,
     help="Leave each _version as it is, or raise it and guard writes by sequence number.",
 )
+
+
+def stored_index(command: Command) -> Command:
+    """For a verb that reads an index. It gets `open_index`, which takes more of `SparseIndex.open`'s keywords."""
+
+    @functools.wraps(command)
+    def run(*, client: Any, name: str, field: str, model: str, runtime: dict[str, Any], **arguments: Any) -> Any:
+        from splade_os.index.sparse_index import SparseIndex
+
+        opening = functools.partial(SparseIndex.open, client, name, field=field, model=model, **runtime)
+        return command(open_index=opening, **arguments)
+
+    return field(model_location(runtime(connection(run))))

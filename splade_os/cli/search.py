@@ -19,33 +19,24 @@ from splade_os.cli.terminal import excerpt, note, print_json, print_table
 @click.option("--highlight", is_flag=True, help="Return the fragments that match.")
 @options.exact_search
 @click.option("--print-query", is_flag=True, help="Print the request instead of sending it.")
-@options.field
-@options.model_location
-@options.runtime
 @options.as_json
-@options.connection
+@options.stored_index
 def command(
     *,
-    name: str,
     query: str,
     exact: bool,
     print_query: bool,
     ranking: dict[str, Any],
     select: tuple[str, ...],
-    field: str | None,
-    model: str | None,
-    runtime: dict[str, Any],
     as_json: bool,
-    client: Any,
+    open_index: options.OpenIndex,
     **request: Any,
 ) -> None:
     """Search INDEX.
 
     Example: splade-os search articles "heart attack" --filter '{"term": {"year": 2020}}'
     """
-    from splade_os.index.sparse_index import SparseIndex
-
-    index = SparseIndex.open(client, name, field=field, model=model, exact=exact, **runtime)
+    index = open_index(exact=exact)
     request |= {**ranking, "exact": exact, "fields": select or None}
     if print_query:
         bodies = index.requests(query, **request)

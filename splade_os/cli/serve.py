@@ -1,5 +1,3 @@
-from typing import Any
-
 import click
 
 from splade_os.cli import options
@@ -11,19 +9,12 @@ from splade_os.errors import InputError
 @options.index_name
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
 @click.option("--host", default="127.0.0.1", show_default=True, help="The service has no authentication of its own.")
-@options.field
-@options.model_location
-@options.runtime
-@options.connection
-def command(
-    *, name: str, port: int, host: str, field: str | None, model: str | None, runtime: dict[str, Any], client: Any
-) -> None:
+@options.stored_index
+def command(*, port: int, host: str, open_index: options.OpenIndex) -> None:
     """Serve query clauses and term-weight maps for INDEX over HTTP. It returns no documents.
 
     Example: splade-os serve articles --port 8000
     """
-    from splade_os.index.sparse_index import SparseIndex
-
     try:
         import uvicorn
 
@@ -31,9 +22,9 @@ def command(
     except ImportError as error:
         raise InputError(f"The service needs {error.name}. Install this package with its [serve] extra.") from error
 
-    index = SparseIndex.open(client, name, field=field, model=model, **runtime)
+    index = open_index()
     if index.field.recipe.query_mode == "expand":
         index.encoder.prepare()
     index.vector("warm up")
-    note(f"Serving {name}. The API is described at http://{host}:{port}/docs")
+    note(f"Serving {index.name}. The API is described at http://{host}:{port}/docs")
     uvicorn.run(create_app(index), host=host, port=port, log_level="warning")

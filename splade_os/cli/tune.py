@@ -1,5 +1,4 @@
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -16,22 +15,15 @@ from splade_os.cli.terminal import print_json, print_table, say
 )
 @click.option("--dry-run", is_flag=True, help="Report, and store nothing.")
 @options.query_mode
-@options.field
-@options.model_location
-@options.runtime
 @options.as_json
-@options.connection
+@options.stored_index
 def command(
     *,
-    name: str,
     queries: Path | None,
     dry_run: bool,
     query_mode: str | None,
-    field: str | None,
-    model: str | None,
-    runtime: dict[str, Any],
     as_json: bool,
-    client: Any,
+    open_index: options.OpenIndex,
 ) -> None:
     """Find and store the fastest search plan that returns 99% of the exact top ten.
 
@@ -40,9 +32,8 @@ def command(
     from dataclasses import asdict
 
     from splade_os.formats.judgments import read_queries
-    from splade_os.index.sparse_index import SparseIndex
 
-    index = SparseIndex.open(client, name, field=field, model=model, **runtime)
+    index = open_index()
     tuning = index.tune(read_queries(queries).values() if queries else None, query_mode=query_mode, dry_run=dry_run)
     if as_json:
         print_json({**asdict(tuning), "verdict": tuning.verdict, "stored": bool(tuning.chosen) and not dry_run})

@@ -49,7 +49,7 @@ def to_document(record: Record, id_field: str | None = None, scale: float = 1.0)
         if (given := fields.get(id_field)) is None:
             raise InputError(f"The record has no {id_field!r} field. Add it, or choose another --id-field.")
     elif given is None or id_field == "id":
-        given = fields.pop("id", None)
+        given = fields.pop("id" if "id" in fields else spelling(("_id", "id"), fields) or "id", None)
     if not fields and vector is None:
         raise InputError("The record has nothing but an id. Give it text or a vector.")
     identifier = _content_id(fields or vector) if given is None else _checked_id(given)
@@ -108,10 +108,16 @@ def field_names(records: Iterable[Any], prefix: str = "") -> set[str]:
 
 def usual_text_fields(found: Collection[str]) -> list[str]:
     """A title and a body under one of its usual names."""
-    bodies = [name for name in _BODY_FIELDS if name in found]
+    bodies = [spelt for name in _BODY_FIELDS if (spelt := spelling([name], found))]
     if not bodies:
         raise InputError(f"Name the text with --text-field. {_listing(found)}")
-    return ["title", *bodies]
+    return [spelling(["title"], found) or "title", *bodies]
+
+
+def spelling(names: Sequence[str], found: Collection[Any]) -> str | None:
+    """How the first of these names that is among `found` is written there, whatever its case or padding."""
+    plain = {str(key).strip().lower(): key for key in found}
+    return next((name if name in found else plain[name] for name in names if name in plain), None)
 
 
 def require_text_fields(wanted: Sequence[str], found: Collection[str]) -> None:

@@ -58,4 +58,7 @@ def _json_lines(lines: IO[str], path: Path) -> Iterator[Record]:
         try:
             yield _decode(line)
         except (ValueError, RecursionError) as error:
-            yield {ERROR_KEY: f"{path}, line {number}: not a JSON object ({error}).", UNPARSED_KEY: line}
+            yield {
+                ERROR_KEY: f"{path}, line {number}: not a JSON object ({error}). Each line must be one.",
+                UNPARSED_KEY: line,
+            }

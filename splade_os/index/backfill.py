@@ -47,9 +47,13 @@ class Sweep:
         self._checked_at = time.monotonic()
         self.rounds = 0
 
+    @property
+    def is_check_due(self) -> bool:
+        return time.monotonic() - self._checked_at > _RECHECK_SECONDS
+
     def check(self, indexes: list[Concrete]) -> list[Target]:
         """The checks are repeated for an index that is new, has a new mapping, or was checked a while ago."""
-        if time.monotonic() - self._checked_at > _RECHECK_SECONDS:
+        if self.is_check_due:
             self._checked, self._checked_at = {}, time.monotonic()
         for index in indexes:
             if index.name not in self._checked or self._checked[index.name][0] != index:
@@ -135,6 +139,9 @@ class Backfill:
 
     def _changes(self, target: Target, documents: Iterator[Stored]) -> Iterator[Change]:
         for outdated, vector in self._vectorizer.stream(self._outdated(documents)):
+            # A round can take days, in which the field may be removed or the index made unsafe.
+            if self._sweep.is_check_due:
+                self._targets()
             text = outdated.text_to_encode
             entries = self._field.entries(text, vector) if text else {}
             plan = partial(_plan, target, self._field, text, entries)

@@ -42,7 +42,8 @@ def overview(index: SparseIndex) -> Overview:
     field, tokenizer = index.field, index.encoder.document_model.tokenizer
     sample = sampled_documents(index.cluster, index.name, field, _SAMPLE)
     texts = [field.text(stored.source) for stored, _ in sample]
-    step = bucket_width(max((len(vector) for _, vector in sample), default=0))
+    sizes = sorted(len(vector) for _, vector in sample) or [0]
+    step = _bucket_width(sizes[len(sizes) * 99 // 100])
     total, counted = _aggregated(index, step)
     with_vector = counted["terms"]["count"]
     postings = Counter(token for _, vector in sample for token in vector).most_common(_ROWS)
@@ -70,7 +71,7 @@ def overview(index: SparseIndex) -> Overview:
     )
 
 
-def bucket_width(most_terms: int) -> int:
+def _bucket_width(most_terms: int) -> int:
     return next((width for width in (1, 2, 5, 10, 25, 50, 100, 250, 500) if most_terms <= _ROWS * width), 1000)
 
 
