@@ -101,7 +101,7 @@ def text_to_hits(client, index):
         marco_queries(),
     )
     ours.prepare()
-    index.tune(ours.encode_queries(queries[TUNED_ON]))
+    print("stand-in", index.tune(ours.encode_queries(queries[TUNED_ON])).verdict)
 
     def theirs(text):
         return by_hand(client, index.name, {"query": bool_query(dict(peer.decode(peer.encode(text))))})

@@ -49,14 +49,20 @@ def name(client):
         client.indices.delete(index=index)
 
 
+def prepared(folder):
+    """Now, and not in the middle of the run, so that every encoder of a model gives the same vectors."""
+    SpladeEncoder.from_pretrained(folder).prepare()
+    return folder
+
+
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
-    return toys.save(tmp_path_factory.mktemp("toy"))
+    return prepared(toys.save(tmp_path_factory.mktemp("toy")))
 
 
 @pytest.fixture(scope="session")
 def other_toy(tmp_path_factory):
-    return toys.save(tmp_path_factory.mktemp("other"), toys.masked_lm(seed=1))
+    return prepared(toys.save(tmp_path_factory.mktemp("other"), toys.masked_lm(seed=1)))
 
 
 @pytest.fixture(scope="session")

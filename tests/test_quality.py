@@ -50,20 +50,22 @@ def test_windows_score_no_worse_than_truncation(cli, name, collection):
 
 
 def test_long_documents_do_not_crowd_out_short_ones(client, name):
-    """The judged abstracts stand alone. Others are joined, twenty at a time, into long rivals on the same topics."""
+    """Other abstracts must do the judged ones no more harm when joined into long documents than when apart."""
     folder = shared("data/scifact")
     queries, qrels = read_queries(folder), read_qrels(folder)
     judged = {key for documents in qrels.values() for key in documents}
     corpus = list(RecordReader([folder]))
-    others = [record["text"] for record in corpus if record["_id"] not in judged]
+    others = [f"{record['title']} {record['text']}" for record in corpus if record["_id"] not in judged]
     random.Random(0).shuffle(others)
-    index = SparseIndex.create(client, name, SpladeEncoder.from_pretrained(shared("models/splade-tiny")))
-    index.add(record for record in corpus if record["_id"] in judged)
-    alone = evaluate(index, queries, qrels, modes=["sparse"], measures=["nDCG@10"])["nDCG@10"]["sparse"]
-    rivals = [{"id": f"long-{i}", "text": " ".join(others[20 * i : 20 * i + 20])} for i in range(30)]
+    encoder = SpladeEncoder.from_pretrained(shared("models/splade-tiny"))
+    scores = {}
+    for size in (1, 20):
+        index = SparseIndex.create(client, f"{name}-{size}", encoder)
+        index.add(record for record in corpus if record["_id"] in judged)
+        index.add({"id": f"rival-{at}", "text": " ".join(others[at : at + size])} for at in range(0, 600, size))
+        scores[size] = evaluate(index, queries, qrels, modes=["sparse"], measures=["nDCG@10"])["nDCG@10"]["sparse"]
+    print("rivals", scores)
+    assert scores[20] >= scores[1] - 0.005
     passages = [record["text"] for record in islice(RecordReader([shared("data/passages")]), 40)]
-    index.add([*rivals, {"id": "deep", "text": " ".join(passages) + " The zebra grazes."}])
-    mixed = evaluate(index, queries, qrels, modes=["sparse"], measures=["nDCG@10"])["nDCG@10"]["sparse"]
-    print(f"alone {alone:.3f}, among long documents {mixed:.3f}")
-    assert mixed > 0.93 * alone
+    index.add([{"id": "deep", "text": " ".join(passages) + " The zebra grazes."}])
     assert index.search("zebra", 1)[0].id == "deep"

@@ -49,4 +49,5 @@ def command(
     encoder = SpladeEncoder.from_pretrained(**settings, **runtime, exact=exact)
     origin = Origin(paths, encoder.recipe, queries)
     with watched_job("encode", reader.estimated_total, failures, as_json) as report, create(output) as file:
-        file.writelines(encoded_lines(records, encoder, origin, id_field, report))
+        for line in encoded_lines(records, encoder, origin, id_field, report):
+            file.write(line)

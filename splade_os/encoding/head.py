@@ -10,7 +10,7 @@ Array = NDArray[Any]
 
 # Stored vectors depend on these two.
 _LATER_WINDOW_SHARE = 0.8
-_LENGTH_EXPONENT = 0.15
+_LENGTH_EXPONENT = 0.2
 
 
 class Terms(NamedTuple):

@@ -23,7 +23,7 @@ def top_terms(text: str, vector: Vector) -> dict[str, Any]:
     spaced = f" {text.lower().translate(_ASCII_SEPARATORS) if text.isascii() else _SEPARATORS.sub(' ', _folded(text))} "
     literal: list[str] = []
     expansions: list[str] = []
-    for word in _whole_words(sorted(vector, key=vector.__getitem__, reverse=True)[: 8 * wanted]):
+    for word in _whole_words(sorted(vector, key=vector.__getitem__, reverse=True)[: 6 * wanted]):
         listed = expansions if word not in spaced else literal if f" {word} " in spaced else None
         if listed is not None and len(listed) < wanted and word not in listed:
             listed.append(word)
