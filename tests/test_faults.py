@@ -104,8 +104,8 @@ def test_a_node_restart(encoder, small_batches):
         owned_index(client, "owned", documents, number_of_shards=2)
         added, filled = (SparseIndex.create(flaky, name, encoder, ["text"]) for name in ("new", "owned"))
         jobs = [
-            pool.submit(added.add, records(documents), report=reports[0], rate=200),
-            pool.submit(filled.backfill, report=reports[1], rate=200),
+            pool.submit(added.add, records(documents), report=reports[0], rate=120),
+            pool.submit(filled.backfill, report=reports[1], rate=120),
         ]
         eventually(lambda: all(report.written for report in reports))
         node.stop()
@@ -144,7 +144,7 @@ def test_a_backfill_killed_five_times_beside_a_writer(cli, client, url, name, to
         try:
             for _ in range(5):
                 goal = Cluster(client).count(name, has_stamp("splade")) + chance.randint(200, 1500)
-                with spawn("backfill", name, "--model", toy, "--url", url, "--rate", 1000) as job:
+                with spawn("backfill", name, "--model", toy, "--url", url, "--rate", 600) as job:
                     eventually(lambda goal=goal: Cluster(client).count(name, has_stamp("splade")) > goal)
                     time.sleep(chance.random() / 2)
                     assert job.poll() is None

@@ -87,6 +87,7 @@ def test_foreign_vectors_need_their_model_and_scale(cli, client, name, toy, tmp_
     assert "--scale" in cli("index", name, source, "--model", toy, status=1)
     cli("index", name, source, "--model", toy, "--scale", 100)
     assert sources(client, name)["1"]["splade"] == {"cats": 1.5, "%2E": 0.25}
+    assert "--model" in cli("index", name, source, "--scale", 100, status=1)
 
 
 def test_a_bare_vector_leaves_other_fields_alone(client, name, encoder):

@@ -1,3 +1,5 @@
+import shutil
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,7 +52,8 @@ def command(*, url: str | None, model: str | None) -> None:
     _compare(index)
     if port:
         at, on = (f" --url http://127.0.0.1:{port}", f" --port {port}") if port != 9200 else ("", "")
-        say(f'\nTry your own:  splade-os search {_INDEX} "a query"{at}\nStop the node: splade-os local stop{on}')
+        program = "splade-os" if shutil.which("splade-os") else f"{sys.executable} -m splade_os"
+        say(f'\nTry your own:  {program} search {_INDEX} "a query"{at}\nStop the node: {program} local stop{on}')
 
 
 def _encoder(model: str | None) -> "SpladeEncoder":

@@ -50,10 +50,10 @@ def command(
     first, records = peek(reader)
     found = field_names(first)
     has_vectors = isinstance(first[0].get("vector"), dict)
+    if "model" not in settings and any(isinstance(r.get("vector"), dict) and ENCODING_KEY not in r for r in first):
+        raise InputError("These vectors do not name their model, and queries must use the same one. Give --model.")
 
     def choose_text_fields() -> list[str]:
-        if has_vectors and "model" not in settings:
-            raise InputError("These vectors do not name their model, and queries need it. Give --model.")
         if has_vectors and found <= {"id", "_id", "vector"}:
             return list(text_fields) or ["title", "text"]
         return text_fields_among(found, text_fields)

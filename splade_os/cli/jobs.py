@@ -1,5 +1,6 @@
 """Running a long job: progress, saved failures, clean interruption and the final counts."""
 
+import os
 import secrets
 import signal
 import sys
@@ -23,6 +24,8 @@ _LOG_LINE_SECONDS = 10
 def watched_job(verb: str, total: Callable[[], int | None], failures: Path | None, as_json: bool) -> Iterator["Report"]:
     from splade_os.formats.outcomes import Report, save_failure
 
+    if failures and not os.access(failures.parent, os.W_OK):
+        raise click.UsageError(f"Cannot write to the folder {failures.parent}. Choose another --failures file.")
     failures = failures or Path(f"{verb}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}.failures.jsonl")
     if failures.is_file() and failures.stat().st_size:
         raise click.UsageError(f"{failures} already holds records. Move it, or choose another --failures file.")
@@ -43,7 +46,7 @@ def watched_job(verb: str, total: Callable[[], int | None], failures: Path | Non
     try:
         yield report
     except KeyboardInterrupt:
-        note("Stopped. Run the command again to go on.")
+        note("Stopped. Run the command again to finish.")
     except BaseException:
         started = report.read > 0
         raise

@@ -52,7 +52,7 @@ def from_response(status: int | None, error: Any) -> ClusterError:
     elif transient:
         message = f"The cluster is busy or partly down ({said}). Try again later."
     else:
-        message = f"The cluster refused the request ({said})."
+        message = f"The cluster refused the request ({said})." + ("" if kind else " Check --url and its path prefix.")
     return ClusterError(message, status, kind, transient=transient)
 
 

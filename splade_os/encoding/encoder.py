@@ -186,7 +186,7 @@ class SpladeEncoder:
     def _idf(self) -> Vector:
         if self._idf_file is None:
             raise ModelError(
-                f"{self.recipe.model.name} has no IDF table. Give one with --idf FILE, "
+                f"{self.recipe.model.name} has no IDF table. Give --idf FILE to index or switch, "
                 "or use --query-mode terms or expand."
             )
         return read_idf(self._idf_file, self.query_model.tokenizer.tokens)

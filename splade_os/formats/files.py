@@ -60,7 +60,15 @@ def create(path: Path) -> Iterator[IO[bytes]]:
         return
     is_special = path.exists() and not path.is_file()
     partial = path if is_special else path.with_name(f"{path.name}.partial")
-    with _CODECS.get(path.suffix.lower(), open)(partial, "wb") as file:
-        yield file
+    if not path.parent.is_dir():
+        raise InputError(f"There is no folder {path.parent}. Create it, or write elsewhere.")
+    try:
+        with _CODECS.get(path.suffix.lower(), open)(partial, "wb") as file:
+            yield file
+    except BaseException:
+        # Anything already written may be hours of work, so it stays under the partial name.
+        if not is_special and partial.exists() and not partial.stat().st_size:
+            partial.unlink()
+        raise
     if not is_special:
         partial.replace(path)
