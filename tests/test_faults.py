@@ -187,6 +187,15 @@ def test_a_hopeless_job_stops_at_once(url, name, encoder, answer, cause):
     assert 0 < report.failed == report.read < 5000
 
 
+@pytest.mark.parametrize(("errors", "written"), [(1, 1), (99, 0)])
+def test_a_server_error_on_an_item_is_tried_again_but_not_for_ever(url, name, encoder, errors, written):
+    broken = 200, json.dumps({"items": [{"index": {"status": 500, "error": {"type": "engine_exception"}}}]}).encode()
+    answers = [broken] * errors
+    with proxy(url, lambda r: answers.pop() if answers and "_bulk" in r.path else r.forward()) as address:
+        report = SparseIndex.create(connect(address), name, encoder, ["text"]).add(records(corpus(1)))
+    assert (report.read, report.written) == (1, written)
+
+
 def test_a_real_flood_stage_block(client, name, encoder):
     index = SparseIndex.create(client, name, encoder, ["text"])
     client.indices.put_settings(index=name, body={"blocks.read_only_allow_delete": True})

@@ -67,5 +67,5 @@ def test_long_documents_do_not_crowd_out_short_ones(client, name):
     print("rivals", scores)
     assert scores[20] >= scores[1] - 0.005
     passages = [record["text"] for record in islice(RecordReader([shared("data/passages")]), 40)]
-    index.add([{"id": "deep", "text": " ".join(passages) + " The zebra grazes."}])
-    assert index.search("zebra", 1)[0].id == "deep"
+    index.add([{"id": "deep", "text": " ".join(passages) + " She plays the saxophone."}])
+    assert index.search("saxophone", 1)[0].id == "deep"

@@ -23,6 +23,7 @@ _SHARD_WAIT = "10s"
 FRESH_READ_SECONDS = 10
 _TRIES_OF_ONE_TOO_LARGE = 6
 _TRIES_OF_CONFLICT = 20
+_TRIES_OF_SERVER_ERROR = 3
 
 
 class Write(NamedTuple):
@@ -45,7 +46,7 @@ class Change:
     plan: Callable[[Stored | None], Write | Status]
     expect_new: bool = False
     maybe_written: bool = False
-    conflicts: int = 0
+    retries: int = 0
 
 
 def fetch(cluster: Cluster, index: str, addresses: Sequence[Change] | Sequence[Document]) -> list[Stored | None]:
@@ -155,12 +156,15 @@ class Batch:
             self._settle(change, "skipped" if revived else "written")
             return None
         error = from_response(item["status"], item["error"])
-        if item["status"] == 409 and change.conflicts < _TRIES_OF_CONFLICT:
-            change.conflicts += 1
+        if item["status"] == 409 and change.retries < _TRIES_OF_CONFLICT:
+            change.retries += 1
         elif item["status"] == 409:
             self._settle(change, "skipped")
         elif error.transient or item["status"] in (401, 403, 404, 429):
             return error
+        elif item["status"] >= 500 and change.retries < _TRIES_OF_SERVER_ERROR:
+            # A node that is shutting down fails items in many ways.
+            change.retries, change.maybe_written = change.retries + 1, True
         else:
             self._settle(change, "failed", str(error))
         return None
