@@ -160,7 +160,10 @@ class SpladeEncoder:
         characters = sum(len(text(item)) for chunk in ahead for item in chunk)
         if characters > (_CHUNKS_WORTH_PREPARING - 1) * self.document_model.chunk_characters:
             self.document_model.backend.prepare()
-        # Two at a time: one is tokenised or turned into maps while the other has the hardware.
+        # The first goes alone. Overtaken by a lone last window, it would make the back end load the model twice.
+        if ahead:
+            yield from encode(ahead.pop(0))
+        # Then two at a time: one is tokenised or turned into maps while the other has the hardware.
         for encoded in overlapped(encode, chain(_emptying(ahead), pending), 2):
             yield from encoded
 
