@@ -31,7 +31,7 @@ class _Commands(click.Group):
         from splade_os.cli.terminal import printable, show_logs
 
         show_logs()
-        # Collecting during imports, and again at exit, is a fifth of a quick search's time.
+        # Collecting during imports, and again at exit, is about a tenth of a quick search's time.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         try:
