@@ -130,7 +130,7 @@ def memory(model):
 def main(device):
     print(hardware(), device)
     on_cpu = device == "cpu"
-    compare("Timing stand-in", stand_in(), 96 if on_cpu else 50_000, device, with_onnx=on_cpu)
+    compare("Timing stand-in", stand_in(), 96 if on_cpu else 12_000, device, with_onnx=on_cpu)
     if on_cpu:
         compare("splade-tiny", TINY, 450, device, with_onnx=False)
         memory(stand_in())

@@ -17,6 +17,10 @@ class ModelUnavailableError(ModelError):
     """A checkpoint is neither on disk nor to be had from the hub."""
 
 
+class TrainingError(SpladeError):
+    """A training run cannot end in a usable model."""
+
+
 class IndexStateError(SpladeError):
     """The index is not in a state that allows the operation."""
 

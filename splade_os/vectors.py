@@ -15,6 +15,7 @@ import msgspec
 from splade_os.errors import InputError
 
 Vector = dict[str, float]
+Query = str | Mapping[str, float]
 
 # The cluster accepts a feature with a dot in its name and then never matches it.
 ESCAPED_DOT = "%2E"

@@ -75,9 +75,9 @@ def encoded(monkeypatch):
     """Every document text that reaches a model."""
     texts, original = [], SpladeEncoder._encode_chunk
 
-    def spy(self, chunk):
+    def spy(self, chunk, alone):
         texts.extend(filter(None, chunk))
-        return original(self, chunk)
+        return original(self, chunk, alone)
 
     monkeypatch.setattr(SpladeEncoder, "_encode_chunk", spy)
     return texts

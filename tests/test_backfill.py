@@ -187,7 +187,7 @@ def test_follow_sees_unrefreshed_writes_partial_updates_and_rollovers(client, na
         client.index(index=name, body={"text": "planet"})
         eventually(lambda: index.search({"planet": 1}))
         client.indices.put_settings(index=f"{name}-000001", body={"blocks.write": True})
-        monkeypatch.setattr("splade_os.index.backfill._RECHECK_SECONDS", 0)
+        monkeypatch.setattr("splade_os.index.view.REREAD_SECONDS", 0)
         time.sleep(1)
         client.index(index=name, body={"text": "bread"})
         eventually(lambda: index.search({"bread": 1}))
@@ -274,7 +274,7 @@ def test_changing_model(cli, client, name, toy, other_toy, monkeypatch):
 
 
 def test_a_removal_ends_a_running_backfill(cli, client, name, encoder, monkeypatch):
-    monkeypatch.setattr("splade_os.index.backfill._RECHECK_SECONDS", 0.2)
+    monkeypatch.setattr("splade_os.index.view.REREAD_SECONDS", 0.2)
     owned_index(client, name, {str(i): {"text": "cats"} for i in range(3000)})
     index, report = SparseIndex.create(client, name, encoder, ["text"]), Report()
     with ThreadPoolExecutor() as pool:

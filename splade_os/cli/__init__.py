@@ -6,9 +6,11 @@ import gc
 import click
 
 from splade_os.cli import (
+    adapt,
     backfill,
     dashboards,
     demo,
+    distill,
     encode,
     evaluate,
     expand,
@@ -16,11 +18,13 @@ from splade_os.cli import (
     index,
     inspect,
     local,
+    mine,
     remove,
     search,
     serve,
     status,
     switch,
+    train,
     tune,
 )
 from splade_os.errors import SpladeError
@@ -52,9 +56,11 @@ def main() -> None:
 
 
 for _verb in (
+    adapt,
     backfill,
     dashboards,
     demo,
+    distill,
     encode,
     evaluate,
     expand,
@@ -62,11 +68,13 @@ for _verb in (
     index,
     inspect,
     local,
+    mine,
     remove,
     search,
     serve,
     status,
     switch,
+    train,
     tune,
 ):
     main.add_command(_verb.command)

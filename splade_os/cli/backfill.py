@@ -7,7 +7,7 @@ import click
 
 from splade_os.cli import options
 from splade_os.cli.jobs import watched_job
-from splade_os.cli.targets import index_for_writing
+from splade_os.cli.targets import Target
 from splade_os.cli.terminal import print_json, say
 
 
@@ -19,10 +19,11 @@ from splade_os.cli.terminal import print_json, say
 @click.option("--retry", type=options.FILE, help="Only the documents in this file of failures.")
 @options.versioning
 @options.encoding
+@options.spread
 @options.pace
 @options.failures
 @options.as_json
-@options.connection
+@options.connection_settings
 def command(
     *,
     name: str,
@@ -33,47 +34,39 @@ def command(
     versioning: Any,
     text_fields: tuple[str, ...],
     settings: dict[str, Any],
-    exact: bool,
     runtime: dict[str, Any],
+    part: Any,
+    ray: str | None,
     pace: dict[str, Any],
     failures: Path | None,
     as_json: bool,
-    client: Any,
+    connection: dict[str, Any],
 ) -> None:
     """Add vectors to the documents that INDEX already has, while it stays in use.
 
     Example: splade-os backfill articles --text-field title --text-field body --dry-run
     """
-    from splade_os.cluster.cluster import Cluster
-    from splade_os.formats.documents import usual_text_fields
     from splade_os.formats.records import RecordReader
-    from splade_os.index.catalog import read_indexes
-    from splade_os.index.installation import source_fields
+    from splade_os.index.installation import source_fields, usual_source_fields
+    from splade_os.jobs.running import run
+    from splade_os.jobs.tasks import BackfillTask
 
-    cluster = Cluster(client)
-    indexes = read_indexes(cluster, name)
+    target = Target(connection, name, field)
 
     def choose_text_fields() -> list[str]:
-        found = source_fields(cluster, name, indexes)
-        return list(text_fields) or [path for path in usual_text_fields(found) if path in found]
+        return list(text_fields) or usual_source_fields(source_fields(target.cluster, name, target.indexes))
 
-    index = index_for_writing(
-        client,
-        name,
-        field,
-        text_fields=text_fields,
-        choose_text_fields=choose_text_fields,
-        settings=settings,
-        runtime={**runtime, "exact": exact},
-    )
+    index = target.index_for_writing(text_fields, choose_text_fields, settings, runtime)
     if dry_run:
         estimate = index.estimate_backfill(versioning=versioning, **pace)
         (print_json if as_json else _print_estimate)(estimate)
         return
     ids = [record["_id"] for record in RecordReader([retry]) if "_id" in record] if retry else None
-    total = cluster.count(name) if ids is None else len(ids)
+    total = part.share_of(target.cluster.count(name) if ids is None else len(ids))
+    asked = {"follow": follow, "ids": ids, "versioning": versioning, **pace}
+    task = BackfillTask(connection=connection, name=name, field=index.field, options=asked, part=part, runtime=runtime)
     with watched_job("backfill", lambda: total, failures, as_json) as report:
-        index.backfill(follow=follow, ids=ids, versioning=versioning, report=report, **pace)
+        run(task, report, ray)
 
 
 def _print_estimate(estimate: dict[str, Any]) -> None:

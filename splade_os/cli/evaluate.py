@@ -11,8 +11,7 @@ _COUNTS = ("won", "lost")
 
 @click.command("evaluate")
 @options.index_name
-@click.option("--queries", type=options.FILE, required=True, help="Queries with ids: JSON Lines or TSV.")
-@click.option("--qrels", type=options.FILE, required=True, help="Judgments, in BEIR or TREC form.")
+@options.judgments
 @click.option("--measure", "measures", multiple=True, help="Any ir_measures name. [default: nDCG@10, RR@10, R@100]")
 @click.option("--mode", "modes", type=options.MODE, multiple=True, help="The first is the baseline. [default: all]")
 @options.ranking
@@ -25,14 +24,11 @@ _COUNTS = ("won", "lost")
 @click.option("--plot", type=options.FILE, help="Draw the sweep to this .png, .svg or .pdf file.")
 @options.as_json
 @options.stored_index
-def command(*, open_index: options.OpenIndex, **asked: Any) -> None:
+def command(*, open_index: options.OpenIndex, judged: Any, **asked: Any) -> None:
     """Compare BM25, SPLADE and hybrid search on judged queries.
 
     Example: splade-os evaluate articles --queries queries.jsonl --qrels qrels/test.tsv
     """
-    from splade_os.formats.judgments import read_qrels, read_queries
-
-    judged = read_queries(asked["queries"]), read_qrels(asked["qrels"])
     index = open_index(exact=asked["exact"])
     if missing := index.count_missing():
         note(f"Warning: about {missing:,} documents have no vector yet, which holds SPLADE's scores down.")
@@ -69,17 +65,15 @@ def _compare(index: Any, judged: Any, shared: dict[str, Any], asked: dict[str, A
 
 
 def _sweep(index: Any, judged: Any, shared: dict[str, Any], asked: dict[str, Any]) -> Any:
-    from splade_os.evaluation.sweep import new_figure, plot_sweep, sweep
+    from splade_os.evaluation.sweep import plot_sweep, sweep
 
     unfit = [key for key in ("modes", "with_run", "runs", "per_query", "drop_own_document") if asked[key]]
     if unfit or "filter" in shared or not asked["sweep"]:
         raise click.UsageError(
             "A sweep needs --sweep levels, and takes no modes, filter, runs, --per-query or --drop-own-document."
         )
-    if asked["plot"]:
-        new_figure()
-        if asked["plot"].suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise click.UsageError("The plot's name must end in .png, .svg or .pdf.")
+    if asked["plot"] and asked["plot"].suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise click.UsageError("The plot's name must end in .png, .svg or .pdf.")
     table = sweep(index, *judged, levels=asked["sweep"], **shared)
     if asked["plot"]:
         plot_sweep(table, asked["plot"])

@@ -21,6 +21,27 @@ _LOG_LINE_SECONDS = 10
 
 
 @contextmanager
+def interruptible() -> Iterator[list[int]]:
+    """Ctrl-C or SIGTERM ends the block cleanly, and is added to the list. A second one ends the process."""
+    stopped_by: list[int] = []
+
+    def interrupt(number: int, _: Any) -> None:
+        stopped_by.append(number)
+        signal.signal(number, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stopped_by
+    except KeyboardInterrupt:
+        stopped_by.append(signal.SIGINT)
+        note("Stopped. Run the command again to finish.")
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
 def watched_job(verb: str, total: Callable[[], int | None], failures: Path | None, as_json: bool) -> Iterator["Report"]:
     from splade_os.formats.outcomes import Report, save_failure
 
@@ -29,31 +50,21 @@ def watched_job(verb: str, total: Callable[[], int | None], failures: Path | Non
     failures = failures or Path(f"{verb}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}.failures.jsonl")
     if failures.is_file() and failures.stat().st_size:
         raise click.UsageError(f"{failures} already holds records. Move it, or choose another --failures file.")
-    stopped_by: list[int] = []
-
-    def interrupt(number: int, _: Any) -> None:
-        stopped_by.append(number)
-        signal.signal(number, signal.SIG_DFL)
-        raise KeyboardInterrupt
 
     def on_outcome(outcome: "Outcome") -> None:
         save_failure(failures, outcome)
         progress.update(report.read)
 
     report, progress = Report(on_outcome), _Progress(total)
-    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     started = True
     try:
-        yield report
-    except KeyboardInterrupt:
-        note("Stopped. Run the command again to finish.")
+        with interruptible() as stopped_by:
+            yield report
     except BaseException:
         started = report.read > 0
         raise
     finally:
         progress.close()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
         if started:
             _summarise(report, failures, as_json, progress.seconds)
     if stopped_by or report.failed:

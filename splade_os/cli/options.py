@@ -67,17 +67,23 @@ _CONNECTION = {key: {**value, "envvar": f"SPLADE_OS_{key.upper()}"} for key, val
 connection = group("client", _CONNECTION, _connect)
 connection_settings = group("connection", _CONNECTION)
 
-runtime = group(
-    "runtime",
-    {
-        "device": {"help": "cpu, cuda, cuda:N or mps. [default: a GPU if there is one]"},
-        "threads": {
-            "type": click.IntRange(1),
-            "help": "CPU threads. [default: all that this process may use]",
-        },
-        "trust_remote_code": {"is_flag": True, "help": "Run code that comes with the checkpoint."},
-    },
-)
+_RUNTIME: dict[str, dict[str, Any]] = {
+    "device": {"help": "cpu, cuda, cuda:N or mps. [default: a GPU if there is one]"},
+    "threads": {"type": click.IntRange(1), "help": "CPU threads. [default: all that this process may use]"},
+    "trust_remote_code": {"is_flag": True, "help": "Run code that comes with the checkpoint."},
+}
+
+
+def _runtime(**given: Any) -> dict[str, Any]:
+    from splade_os.encoding.runtime import limit_libraries
+
+    limit_libraries(given.get("threads"))
+    return given
+
+
+runtime = group("runtime", _RUNTIME, _runtime)
+_EXACT: dict[str, Any] = {"exact": {"is_flag": True, "help": "Encode in full fp32 precision."}}
+_DEVICES = {"device": {"help": "cpu, cuda:N, mps, or several joined with commas. [default: every GPU, else cpu]"}}
 
 _QUERY_MODE: dict[str, Any] = {
     "type": click.Choice(["expand", "terms", "idf"], case_sensitive=False),
@@ -105,18 +111,37 @@ settings = group(
         **_QUERY_SIDE,
     },
 )
-_text_fields = click.option(
+text_fields = click.option(
     "--text-field",
     "text_fields",
     multiple=True,
     help="A field to encode; repeat for more. [default: title and text]",
 )
-_exact = click.option("--exact", is_flag=True, help="Encode in full fp32 precision.")
 
 
 def encoding(command: Command) -> Command:
-    return _text_fields(settings(_exact(runtime(command))))
+    return text_fields(settings(group("runtime", _EXACT | _RUNTIME | _DEVICES, _runtime)(command)))
 
+
+def _parse_slice(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    from splade_os.formats.slices import Slice
+
+    return Slice.parse(text)
+
+
+def spread(command: Command) -> Command:
+    part = click.option(
+        "--slice", "part", metavar="I/N", callback=_parse_slice, help="Do one of N disjoint parts; count from 0 or 1."
+    )
+    return part(click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto.")(command))
+
+
+_LAYOUT: dict[str, dict[str, Any]] = {
+    "encoding": {"help": "The files' text encoding, such as cp1252. [default: utf-8]"},
+    "delimiter": {"help": "What separates a table's cells: a character, or tab. [default: detected]"},
+}
+text_layout = group("layout", _LAYOUT)
+layout = group("layout", _LAYOUT | {"columns": {"metavar": "A,B", "help": "The columns of a table with no header."}})
 
 pace = group(
     "pace",
@@ -166,6 +191,20 @@ versioning = click.option(
     show_default=True,
     help="Leave each _version as it is, or raise it and guard writes by sequence number.",
 )
+_queries = click.option("--queries", type=FILE, required=True, help="Queries with ids: JSON Lines, TSV or CSV.")
+_qrels = click.option("--qrels", type=FILE, required=True, help="Judgments, in BEIR or TREC form.")
+
+
+def judgments(command: Command) -> Command:
+    """The verb gets `judged`: the queries and the judgments, read."""
+
+    @functools.wraps(command)
+    def run(*, queries: Path, qrels: Path, layout: dict[str, Any], **arguments: Any) -> Any:
+        from splade_os.formats.judgments import read_qrels, read_queries
+
+        return command(judged=(read_queries(queries, **layout), read_qrels(qrels, **layout)), **arguments)
+
+    return _queries(_qrels(text_layout(run)))
 
 
 def stored_index(command: Command) -> Command:

@@ -1,28 +1,12 @@
 """From a verb's options to the index that it works on."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from splade_os.errors import InputError
 
 if TYPE_CHECKING:
-    from splade_os.formats.documents import Record
     from splade_os.index.sparse_index import SparseIndex
-
-_RECORDS_TO_PEEK_AT = 1000
-
-
-def peek(records: Iterable["Record"]) -> tuple[list["Record"], Iterator["Record"]]:
-    """The first records, and then all of them."""
-    from splade_os.formats.documents import ERROR_KEY, UNPARSED_KEY
-
-    remaining = iter(records)
-    first = list(islice(remaining, _RECORDS_TO_PEEK_AT))
-    readable = [record for record in first if UNPARSED_KEY not in record]
-    if not readable:
-        raise InputError(f"No record could be read. {first[0][ERROR_KEY]}" if first else "The input has no records.")
-    return readable, chain(first, remaining)
 
 
 def text_fields_among(found: set[str], asked: Sequence[str]) -> list[str]:
@@ -32,46 +16,62 @@ def text_fields_among(found: set[str], asked: Sequence[str]) -> list[str]:
     return list(asked) or usual_text_fields(found)
 
 
-def index_for_writing(
-    client: Any,
-    name: str,
-    field_name: str | None,
-    *,
-    text_fields: Sequence[str],
-    choose_text_fields: Callable[[], list[str]],
-    settings: dict[str, Any],
-    runtime: dict[str, Any],
-    origin: Any = None,
-) -> "SparseIndex":
-    """What the index or a vector file records fills in the options left out, and must agree with the rest."""
-    from splade_os.cluster.cluster import Cluster
-    from splade_os.encoding.encoder import SpladeEncoder
-    from splade_os.index import catalog
-    from splade_os.index.installation import new_view
-    from splade_os.index.job import Vectorizer
-    from splade_os.index.schema import Field
-    from splade_os.index.sparse_index import SparseIndex
+def require_id_field(id_field: str | None, found: set[str]) -> None:
+    if id_field and id_field not in found:
+        raise InputError(f"No record has the id field {id_field!r}. Fields found: {', '.join(sorted(found))}.")
 
-    cluster = Cluster(client)
-    indexes = catalog.read_indexes(cluster, name, missing_ok=True)
-    field_name = field_name or catalog.default_field_name(indexes)
-    stored = catalog.stored_field(indexes, field_name)
-    from_file = origin and Field(field_name, origin.text_fields, origin.recipe)
-    if stored and from_file:
-        stored.require_same_vectors(from_file, name)
-    known = stored or from_file
-    paths = list(text_fields) or (known.text_fields if known else [])
-    if known and not settings:
-        vectorizer = Vectorizer.stored(Field(field_name, paths, known.recipe), None, runtime)
-    else:
-        paths = paths if known else choose_text_fields()
-        encoder = SpladeEncoder.from_pretrained(**(known.recipe.options(settings) if known else settings), **runtime)
-        vectorizer = Vectorizer(Field(field_name, paths, encoder.recipe), lambda: encoder)
-    if known:
-        known.require_same_vectors(vectorizer.field, name if stored else "the vector file")
-    if stored:
-        _require_same_query_side(stored.recipe, vectorizer.field.recipe, settings)
-    return SparseIndex(cluster, new_view(cluster, name, vectorizer))
+
+class Target:
+    """The index that a job is to write to, as it is before the job."""
+
+    def __init__(self, connection: dict[str, Any], name: str, field: str | None, missing_ok: bool = False):
+        from splade_os.cluster.cluster import Cluster
+        from splade_os.cluster.connection import connect
+        from splade_os.index import catalog
+
+        self.cluster, self._name = Cluster(connect(**connection)), name
+        self.indexes = catalog.read_indexes(self.cluster, name, missing_ok)
+        self._field_name = field or catalog.default_field_name(self.indexes)
+        self._stored = catalog.stored_field(self.indexes, self._field_name)
+        self.field_names = [key for index in self.indexes for key in index.fields]
+
+    def index_for_writing(
+        self,
+        text_fields: Sequence[str],
+        choose_text_fields: Callable[[], list[str]],
+        settings: dict[str, Any],
+        runtime: dict[str, Any],
+        origin: Any = None,
+    ) -> "SparseIndex":
+        """What the index or a vector file records fills in the options left out, and must agree with the rest."""
+        from splade_os.encoding.encoder import SpladeEncoder
+        from splade_os.index.installation import new_view
+        from splade_os.index.job import Vectorizer
+        from splade_os.index.schema import Field
+        from splade_os.index.sparse_index import SparseIndex
+
+        stored, from_file = self._stored, origin and Field(self._field_name, origin.text_fields, origin.recipe)
+        if stored and from_file:
+            stored.require_same_vectors(from_file, self._name)
+        known = stored or from_file
+        paths = list(text_fields) or (known.text_fields if known else [])
+        runtime = on_first_device(runtime)
+        if known and not settings:
+            vectorizer = Vectorizer.stored(Field(self._field_name, paths, known.recipe), None, runtime)
+        else:
+            paths = paths if known else choose_text_fields()
+            settings_in_full = known.recipe.options(settings) if known else settings
+            encoder = SpladeEncoder.from_pretrained(**settings_in_full, **runtime)
+            vectorizer = Vectorizer(Field(self._field_name, paths, encoder.recipe), lambda: encoder)
+        if known:
+            known.require_same_vectors(vectorizer.field, self._name if stored else "the vector file")
+        if stored:
+            _require_same_query_side(stored.recipe, vectorizer.field.recipe, settings)
+        return SparseIndex(self.cluster, new_view(self.cluster, self._name, vectorizer))
+
+
+def on_first_device(runtime: dict[str, Any]) -> dict[str, Any]:
+    return runtime | {"device": runtime["device"].split(",")[0]} if runtime.get("device") else runtime
 
 
 def _require_same_query_side(stored: Any, asked: Any, settings: dict[str, Any]) -> None:

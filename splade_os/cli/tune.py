@@ -14,12 +14,14 @@ from splade_os.cli.terminal import print_json, print_table, say
     help="Real queries: JSON Lines, TSV or one a line. [default: drawn from the documents]",
 )
 @click.option("--dry-run", is_flag=True, help="Report, and store nothing.")
+@options.text_layout
 @options.query_mode
 @options.as_json
 @options.stored_index
 def command(
     *,
     queries: Path | None,
+    layout: dict[str, str],
     dry_run: bool,
     query_mode: str | None,
     as_json: bool,
@@ -34,7 +36,8 @@ def command(
     from splade_os.formats.judgments import read_queries
 
     index = open_index()
-    tuning = index.tune(read_queries(queries).values() if queries else None, query_mode=query_mode, dry_run=dry_run)
+    asked = read_queries(queries, **layout).values() if queries else None
+    tuning = index.tune(asked, query_mode=query_mode, dry_run=dry_run)
     if as_json:
         print_json({**asdict(tuning), "verdict": tuning.verdict, "stored": bool(tuning.chosen) and not dry_run})
         return

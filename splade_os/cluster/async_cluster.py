@@ -18,11 +18,11 @@ class AsyncCluster:
         backoff = Backoff(0)
         while True:
             try:
-                return await self._attempt(call)
+                return await self.attempt(call)
             except ClusterError as error:
                 await asyncio.sleep(backoff.pause_after(error))
 
-    async def _attempt(self, call: Call) -> Any:
+    async def attempt(self, call: Call) -> Any:
         # The transport makes its connections only once an event loop runs.
         await self._transport._async_call()
         connection = self._transport.get_connection()

@@ -32,6 +32,8 @@ class Write(NamedTuple):
     source: bytes
     guard: dict[str, Any] | None = None
     only_if_new: bool = False
+    # For the caller's own document: a request that timed out, and is applied late, must not undo a later one.
+    replaces: Stored | None = None
 
 
 @dataclass(slots=True)
@@ -117,8 +119,11 @@ class Batch:
         stored = iter(fetch(self._cluster, changes[0].index, [change for change in changes if not change.expect_new]))
         writes = []
         for change in changes:
+            current = None if change.expect_new else next(stored)
+            # After a conflict with a document that cannot be read, a pipeline must be sending it elsewhere.
+            change.expect_new = current is None and not change.retries
             try:
-                planned = change.plan(None if change.expect_new else next(stored))
+                planned = change.plan(current)
             except InputError as error:
                 self._settle(change, "failed", str(error))
                 continue
@@ -190,6 +195,8 @@ def _action(change: Change, write: Write) -> bytes:
     if write.guard is not None:
         # The document went through the owner's pipeline when they wrote it.
         return to_json({"index": _address(change) | write.guard | {"pipeline": "_none"}})
+    if write.replaces and write.replaces.primary_term and change.retries < _TRIES_OF_CONFLICT // 2:
+        return to_json({"index": _address(change) | write.replaces.unchanged_since})
     return to_json({"create" if change.expect_new or write.only_if_new else "index": _address(change)})
 
 

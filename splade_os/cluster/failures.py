@@ -3,6 +3,8 @@
 import logging
 import random
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from opensearchpy import exceptions
@@ -75,6 +77,16 @@ def from_exception(error: exceptions.TransportError, transport: Any, connection:
             transient=True,
         )
     return from_response(int(error.status_code), error.info.get("error") if isinstance(error.info, dict) else None)
+
+
+@contextmanager
+def unless_transient() -> Iterator[None]:
+    """For a request that can be done without while the cluster is busy or down."""
+    try:
+        yield
+    except ClusterError as error:
+        if not error.transient:
+            raise
 
 
 class Backoff:

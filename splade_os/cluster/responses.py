@@ -27,6 +27,11 @@ class Stored(msgspec.Struct, rename=lambda name: name if name in ("found", "erro
     highlight: Source = {}
 
     @property
+    def unchanged_since(self) -> dict[str, int]:
+        """The bulk parameters of a write that loses to any other since this read."""
+        return {"if_seq_no": self.seq_no, "if_primary_term": self.primary_term}
+
+    @property
     def size(self) -> int:
         return sum(map(len, self.source.values()))
 

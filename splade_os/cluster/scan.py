@@ -11,6 +11,7 @@ from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import Stored
 from splade_os.errors import ClusterError
+from splade_os.formats.slices import Slice
 
 _PAGE_BYTES = 4 * 2**20
 _FIRST_PAGE, _LARGEST_PAGE = 16, 1000
@@ -25,11 +26,19 @@ class _Position(NamedTuple):
 class Scanner:
     """The documents of one concrete index that were written since the last round."""
 
-    def __init__(self, cluster: Cluster, index: str, settings: dict[str, Any], filters: list[dict[str, Any]]):
+    def __init__(
+        self,
+        cluster: Cluster,
+        index: str,
+        settings: dict[str, Any],
+        filters: list[dict[str, Any]],
+        part: Slice | None = None,
+    ):
         self._cluster = cluster
         self._index = index
         self._filters = filters
         self._shards = int(settings["index.number_of_shards"])
+        self._own_shards, self._part = (part or Slice()).of_shards(self._shards)
         # Under segment replication a refresh does not bring the replicas up to date.
         self._copies = "|_primary" if settings.get("index.replication.type") == "SEGMENT" else ""
         self._cursors: dict[str, int] = {}
@@ -49,12 +58,14 @@ class Scanner:
 
     def changes(self) -> Iterator[Stored]:
         positions = self._cluster.retrying(self._positions)
-        moved = {shard: at for shard, at in positions.items() if at.newest > self._cursors.get(shard, -1)}
+        own = {str(shard): positions[str(shard)] for shard in self._own_shards}
+        moved = {shard: at for shard, at in own.items() if at.newest > self._cursors.get(shard, -1)}
         if moved:
             # After the positions were taken, so that every write up to them is visible.
             self._cluster.refresh(self._index)
         for shard, position in moved.items():
-            yield from self._between(shard, self._cursors.get(shard, -1), position.newest)
+            found = self._between(shard, self._cursors.get(shard, -1), position.newest)
+            yield from (document for document in found if self._part.holds(document.id))
             self._cursors[shard] = position.complete
 
     def _positions(self) -> dict[str, _Position]:

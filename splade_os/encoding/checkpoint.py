@@ -12,6 +12,8 @@ from splade_os.errors import ModelError
 # A module's class name and its folder.
 Module = tuple[str, str]
 
+# Where a trained folder says that its table of ones stands for `terms`.
+QUERY_MODE_KEY = "splade_os_query_mode"
 _STATIC_KINDS = ("SparseStaticEmbedding", "IDF")
 
 
@@ -44,6 +46,10 @@ class Tower:
         return self.config.get("pad_token_id", 1) + 1 if is_roberta else 0
 
     @property
+    def width(self) -> int:
+        return self.config.get("dim") or self.config.get("hidden_size", 768)
+
+    @property
     def longest_input(self) -> int:
         return self.config.get("max_position_embeddings", 512) - self.first_position
 
@@ -58,7 +64,8 @@ class Checkpoint:
 
 def read_checkpoint(name: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
     files = ModelFiles(name, revision)
-    if any((files.json("config_sentence_transformers.json") or {}).get("prompts", {}).values()):
+    config = files.json("config_sentence_transformers.json") or {}
+    if any(config.get("prompts", {}).values()):
         raise ModelError(f"{files.name} puts a prompt before each text, which is not supported. Choose another model.")
     document_route, query_route = _routes(files)
     documents = _tower(files, document_route)
@@ -69,6 +76,8 @@ def read_checkpoint(name: str | os.PathLike[str], revision: str | None = None) -
     if not query_route:
         return Checkpoint(documents, documents, "idf" if idf_file else "expand", idf_file)
     kind, folder = query_route[0]
+    if kind in _STATIC_KINDS and config.get(QUERY_MODE_KEY) == "terms":
+        return Checkpoint(documents, documents, "terms", idf_file)
     if kind in _STATIC_KINDS:
         table = files.find(folder, "model.safetensors") or idf_file or files.weights(folder)[0]
         return Checkpoint(documents, documents, "idf", table)

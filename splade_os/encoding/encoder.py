@@ -43,7 +43,7 @@ class SpladeEncoder:
         self.recipe = recipe
         self.document_model = documents
         self.query_model = queries
-        self._idf_file = idf_file
+        self.idf_file = idf_file
         self._prune = Pruning.parse(recipe.prune) if recipe.prune else None
         self._reported_unknown = False
 
@@ -129,7 +129,7 @@ class SpladeEncoder:
             if mode == "expand":
                 if len(chunk) > _QUERIES_WORTH_PREPARING:
                     self.query_model.backend.prepare()
-                vectors += self.query_model.expand(self._kept(ids), self.recipe.max_length)
+                vectors += self.query_model.expand(self._kept(ids), self.recipe.max_length, alone=not vectors)
             else:
                 vectors += [self._literal(row, table) for row in ids]
         return vectors
@@ -152,26 +152,25 @@ class SpladeEncoder:
         def cost(item: T) -> int:
             return len(text(item)) + size(item) // _BYTES_WORTH_A_CHARACTER
 
-        def encode(chunk: list[T]) -> Iterator[tuple[T, Vector]]:
-            return zip(chunk, self._encode_chunk([text(item) for item in chunk]), strict=True)
+        def encode(chunk: list[T], alone: bool = False) -> Iterator[tuple[T, Vector]]:
+            return zip(chunk, self._encode_chunk([text(item) for item in chunk], alone), strict=True)
 
         pending = chunks(items, _CHUNK_TEXTS, self.document_model.chunk_characters, cost)
         ahead = list(islice(pending, _CHUNKS_WORTH_PREPARING))
         characters = sum(len(text(item)) for chunk in ahead for item in chunk)
         if characters > (_CHUNKS_WORTH_PREPARING - 1) * self.document_model.chunk_characters:
             self.document_model.backend.prepare()
-        # The first goes alone. Overtaken by a lone last window, it would make the back end load the model twice.
-        if ahead:
-            yield from encode(ahead.pop(0))
-        # Then two at a time: one is tokenised or turned into maps while the other has the hardware.
+        if len(ahead) == 1:
+            yield from encode(ahead.pop(), alone=True)
+        # Two at a time: one is tokenised or turned into maps while the other has the hardware.
         for encoded in overlapped(encode, chain(_emptying(ahead), pending), 2):
             yield from encoded
 
-    def _encode_chunk(self, texts: list[str]) -> list[Vector]:
+    def _encode_chunk(self, texts: list[str], alone: bool) -> list[Vector]:
         ids = self.document_model.tokenizer.ids(texts)
         if not self._reported_unknown:
             self._reported_unknown = self._report_unknown(ids, "document")
-        vectors = self.document_model.expand(self._kept(ids), self.recipe.max_length)
+        vectors = self.document_model.expand(self._kept(ids), self.recipe.max_length, alone)
         return [self._prune(vector) for vector in vectors] if self._prune else vectors
 
     def _kept(self, texts: list[list[int]]) -> list[list[int]]:
@@ -187,12 +186,12 @@ class SpladeEncoder:
 
     @cached_property
     def _idf(self) -> Vector:
-        if self._idf_file is None:
+        if self.idf_file is None:
             raise ModelError(
                 f"{self.recipe.model.name} has no IDF table. Give --idf FILE to index or switch, "
                 "or use --query-mode terms or expand."
             )
-        return read_idf(self._idf_file, self.query_model.tokenizer.tokens)
+        return read_idf(self.idf_file, self.query_model.tokenizer.tokens)
 
     def _report_unknown(self, texts: list[list[int]], kind: str) -> bool:
         share = self.document_model.tokenizer.unknown_share(texts)

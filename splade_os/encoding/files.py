@@ -69,10 +69,11 @@ class ModelFiles:
 
     def _download(self, patterns: list[str]) -> Path:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        if not sys.stderr.isatty():
-            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils import disable_progress_bars
 
+        if not sys.stderr.isatty():
+            disable_progress_bars()
         try:
             return Path(snapshot_download(self.name, revision=self.revision, allow_patterns=patterns))
         except Exception as error:  # the client passes on its HTTP library's errors

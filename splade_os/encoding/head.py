@@ -21,7 +21,8 @@ class Terms(NamedTuple):
 
 
 class Backend(Protocol):
-    def encode(self, windows: list[list[int]]) -> list[Terms]: ...
+    def encode(self, windows: list[list[int]], alone: bool = False) -> list[Terms]:
+        """`alone` says that no other call runs beside this one, so it may take all the threads."""
 
     def logits(self, window: list[int], columns: list[int]) -> Array:
         """Positions by tokens, in fp32."""

@@ -23,7 +23,7 @@ class Model:
     def __init__(self, tower: Tower, runtime: Runtime, expected: ModelId | None = None):
         self.tower = tower
         self.tokenizer = Tokenizer(tower, runtime.trust_remote_code)
-        self._runtime = runtime
+        self.runtime = runtime
         self._expected = expected
         self._backend: Backend | None = None
         self._loading = threading.Lock()
@@ -47,22 +47,22 @@ class Model:
 
     @cached_property
     def chunk_characters(self) -> int:
-        return self._runtime.chunk_characters(self.tower)
+        return self.runtime.chunk_characters(self.tower)
 
     @property
     def backend(self) -> "Backend":
         with self._loading:
             if self._backend is None:
                 self.verify()
-                self._backend = self._runtime.backend(self.tower, self.tokenizer)
+                self._backend = self.runtime.backend(self.tower, self.tokenizer)
             return self._backend
 
-    def expand(self, texts: list[list[int]], max_length: int) -> list[Vector]:
+    def expand(self, texts: list[list[int]], max_length: int, alone: bool) -> list[Vector]:
         from splade_os.encoding.head import pool_windows
 
         windows = [self.tokenizer.windows(ids, max_length) for ids in texts]
         flat = [window for group in windows for window in group]
-        terms = iter(self.backend.encode(flat) if flat else [])
+        terms = iter(self.backend.encode(flat, alone) if flat else [])
         return [
             self._vector(pool_windows(list(islice(terms, len(group))), sum(map(len, group)) / max_length))
             if group

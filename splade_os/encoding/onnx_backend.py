@@ -32,7 +32,6 @@ class OnnxBackend:
         self._fast: tuple[Runner, float] | None = None
         self._preparing = threading.Lock()
         self._spent = 0
-        self._last_call_was_single = True
         if tokenizer and (program := cached_program(tower)) is not None:
             self._adopt(program)
 
@@ -41,12 +40,9 @@ class OnnxBackend:
             if self._tokenizer:
                 self._adopt(prepared_program(self._weights, self._tower, self._tokenizer, self._threads))
 
-    def encode(self, windows: list[list[int]]) -> list[Terms]:
+    def encode(self, windows: list[list[int]], alone: bool = False) -> list[Terms]:
         self._prepare_once_it_pays(windows)
-        # A lone window shares out its work, unless it is merely the end of a stream.
-        alone = len(windows) == 1 and self._last_call_was_single
-        self._last_call_was_single = len(windows) == 1
-        if alone:
+        if alone and len(windows) == 1:
             return [self._terms(windows[0], min(self._threads, _MOST_THREADS_A_WINDOW))]
         # Longest first, so that the threads finish together.
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))

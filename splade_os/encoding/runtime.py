@@ -26,8 +26,7 @@ class Runtime:
         """How much text keeps the hardware busy for about a second."""
         if (self.device or best_device()) != "cpu":
             return 1_000_000
-        width = tower.config.get("dim") or tower.config.get("hidden_size", 768)
-        return (self.threads or usable_cores()) * 6_000_000 // max(width, 128)
+        return (self.threads or usable_cores()) * 6_000_000 // max(tower.width, 128)
 
     def backend(self, tower: Tower, tokenizer: Tokenizer) -> "Backend":
         from splade_os.encoding.weights import known_weights
@@ -55,6 +54,20 @@ def best_device() -> str:
     import torch
 
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def limit_libraries(threads: int | None) -> None:
+    """Bounds the pools of the tokenizer and of BLAS, in this process if they have not started yet, and its children."""
+    for name in ("RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, str(threads or usable_cores()))
+
+
+def every_device() -> list[str]:
+    if (best := best_device()) != "cuda":
+        return [best]
+    import torch
+
+    return [f"cuda:{number}" for number in range(torch.cuda.device_count())]
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

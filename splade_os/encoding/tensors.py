@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,12 @@ from splade_os.errors import ModelError
 
 def fingerprint(paths: list[Path]) -> str:
     """Of the values alone, so that it is the same in any file format, with tied tensors stored once or twice."""
+    return _fingerprint(tuple((path, path.stat().st_ino, path.stat().st_ctime_ns) for path in paths))
+
+
+@cache
+def _fingerprint(versions: tuple[tuple[Path, int, int], ...]) -> str:
+    paths = [path for path, _, _ in versions]
     tensors = (read(name) for names, read in map(open_tensors, paths) for name in names if not name.endswith("_ids"))
     return digest(sorted({hashlib.sha256(np.ascontiguousarray(each, np.float32).data).hexdigest() for each in tensors}))
 

@@ -3,7 +3,6 @@
 import copy
 import logging
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ import torch
 
 from splade_os.encoding.checkpoint import Tower
 from splade_os.encoding.fidelity import is_faithful, sample_windows
-from splade_os.encoding.head import Array, Terms, saturate
+from splade_os.encoding.head import Array, Terms
 from splade_os.encoding.tokenizer import Tokenizer
+from splade_os.encoding.torch_head import pooled_logits, term_weights
 from splade_os.encoding.torch_model import ends_in_projection, hidden_states, pad
 from splade_os.errors import InputError, ModelError
 
@@ -32,7 +32,6 @@ class TorchBackend:
         on_cpu = device == "cpu"
         # A model that cannot be split gives all its logits at once, so it gets one window at a time.
         self._batch_tokens = (1024 if on_cpu else 65_536) if self._splits else 1
-        self._vocabulary_block = 1024 if on_cpu else 4096
         self._device_lock = threading.Lock()
 
     def prepare(self) -> None:
@@ -47,7 +46,7 @@ class TorchBackend:
             log.info("This model is not accurate enough in fp16, so it runs in fp32.")
             self._half_model = None
 
-    def encode(self, windows: list[list[int]]) -> list[Terms]:
+    def encode(self, windows: list[list[int]], alone: bool = False) -> list[Terms]:
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
         terms: list[Terms] = []
         while len(terms) < len(order):
@@ -67,7 +66,7 @@ class TorchBackend:
     def logits(self, window: list[int], columns: list[int]) -> Array:
         ids, mask = pad([window], 0, self._model.device)
         with self._device_lock:
-            return torch.cat(list(self._logit_blocks(self._model, ids, mask)), 2)[0, :, columns].cpu().numpy()
+            return self._model(input_ids=ids, attention_mask=mask.long()).logits[0, :, columns].cpu().numpy()
 
     @torch.inference_mode()
     def _run(self, windows: list[list[int]]) -> list[Terms]:
@@ -82,22 +81,7 @@ class TorchBackend:
         return list(map(Terms, np.split(columns.cpu().numpy(), ends), np.split(values, ends)))
 
     def _weights(self, model: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        activation = self._tower.activation
-        blocks = self._logit_blocks(model, ids, mask)
-        if self._tower.pooling == "max":
-            return saturate(torch.cat([logits.amax(1) for logits in blocks], 1).float(), activation, torch)
-        real = mask.unsqueeze(1).float()
-        return torch.cat([(real @ saturate(logits.float(), activation, torch))[:, 0] for logits in blocks], 1)
-
-    def _logit_blocks(self, model: Any, ids: torch.Tensor, mask: torch.Tensor) -> Iterator[torch.Tensor]:
+        head = self._tower.pooling, self._tower.activation
         if not self._splits:
-            yield model(input_ids=ids, attention_mask=mask.long()).logits
-            return
-        hidden = hidden_states(model, ids, mask.long())
-        # Padding repeats the first position, which leaves every maximum as it is.
-        hidden = torch.where(mask.unsqueeze(-1), hidden, hidden[:, :1])
-        projection = model.get_output_embeddings()
-        for start in range(0, projection.out_features, self._vocabulary_block):
-            columns = slice(start, start + self._vocabulary_block)
-            bias = None if projection.bias is None else projection.bias[columns]
-            yield torch.nn.functional.linear(hidden, projection.weight[columns], bias)
+            return pooled_logits(model(input_ids=ids, attention_mask=mask.long()).logits, mask, *head)
+        return term_weights(hidden_states(model, ids, mask.long()), mask, model.get_output_embeddings(), *head)

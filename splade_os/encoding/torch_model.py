@@ -11,19 +11,31 @@ from splade_os.errors import ModelError
 
 
 def load_masked_lm(tower: Tower, trust_remote_code: bool) -> Any:
+    model, missing = load_model(transformers.AutoModelForMaskedLM, tower, trust_remote_code)
+    if missing:
+        raise ModelError(
+            f"{tower.files.name} has no trained masked-LM head: it lacks {', '.join(missing[:3])}. Its vectors "
+            "would be random. Choose a SPLADE checkpoint."
+        )
+    return model
+
+
+def load_model(kind: Any, tower: Tower, trust_remote_code: bool, **config: Any) -> tuple[Any, list[str]]:
+    """The model, and the names of the weights that the checkpoint lacks."""
     files = tower.files
     files.weights(tower.folder)
     transformers.logging.disable_progress_bar()
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
-        model, loading = transformers.AutoModelForMaskedLM.from_pretrained(
+        model, loading = kind.from_pretrained(
             files.name if trust_remote_code else files.folder,
             revision=files.revision,
             subfolder=tower.folder,
             dtype=torch.float32,
             trust_remote_code=trust_remote_code,
             output_loading_info=True,
+            **config,
         )
     except Exception as error:  # transformers raises many kinds for a bad checkpoint
         if "auto_map" in tower.config and not trust_remote_code:
@@ -31,21 +43,15 @@ def load_masked_lm(tower: Tower, trust_remote_code: bool) -> Any:
                 f"{files.name} needs code of its own to run. Read that code, then pass --trust-remote-code."
             ) from error
         cause = str(error).strip().partition("\n")[0]
-        raise ModelError(
-            f"Cannot load {files.name} as a masked language model ({cause}). Choose a SPLADE checkpoint."
-        ) from error
+        role = "masked language model" if kind is transformers.AutoModelForMaskedLM else "cross-encoder"
+        raise ModelError(f"Cannot load {files.name} as a {role} ({cause}). Choose another checkpoint.") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
-    if missing := sorted(loading["missing_keys"]):
-        raise ModelError(
-            f"{files.name} has no trained masked-LM head: it lacks {', '.join(missing[:3])}. Its vectors "
-            "would be random. Choose a SPLADE checkpoint."
-        )
-    return model.eval()
+    return model.eval(), sorted(loading["missing_keys"])
 
 
-def hidden_states(model: Any, ids: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
-    """What the vocabulary projection would read. The projection itself is given no rows."""
+def hidden_states(model: Any, ids: torch.Tensor, mask: torch.Tensor | None, wrapper: Any = None) -> torch.Tensor:
+    """What the vocabulary projection would read; it is given no rows. `wrapper` runs the model across processes."""
     captured = []
 
     def capture(_: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
@@ -53,7 +59,7 @@ def hidden_states(model: Any, ids: torch.Tensor, mask: torch.Tensor | None) -> t
         return (inputs[0][..., :0, :],)
 
     with model.get_output_embeddings().register_forward_pre_hook(capture):
-        model(input_ids=ids, attention_mask=mask)
+        (wrapper or model)(input_ids=ids, attention_mask=mask)
     return captured[0]
 
 

@@ -15,13 +15,13 @@ from scipy.special import stdtr
 from splade_os.errors import InputError
 from splade_os.evaluation.measures import DEFAULT_MEASURES, parse_measures, per_query
 from splade_os.evaluation.own_documents import own_documents
-from splade_os.formats.judgments import Qrels, Query, Run
+from splade_os.formats.judgments import Qrels, Run
 from splade_os.index import plans
 from splade_os.index.options import MODES
 from splade_os.index.reading import sampled_documents
 from splade_os.index.searching import query_vectors
 from splade_os.index.sparse_index import SparseIndex
-from splade_os.vectors import Vector
+from splade_os.vectors import Query, Vector
 
 log = logging.getLogger(__name__)
 
@@ -134,12 +134,12 @@ def _summary(table: pd.DataFrame, names: list[str], extras: dict[str, dict[str, 
     rows = {name: table.loc[name].mean().to_dict() for name in names}
     for name in names[1:]:
         gains = (first[name] - first[names[0]]).to_numpy()
-        rows[name] |= {"won": (gains > 0).sum(), "lost": (gains < 0).sum(), "p_value": _paired_t_test(gains)}
+        rows[name] |= {"won": (gains > 0).sum(), "lost": (gains < 0).sum(), "p_value": paired_t_test(gains)}
     columns = [*table.columns, *(["won", "lost", "p_value"] if names[1:] else [])]
     return pd.DataFrame.from_dict(rows, orient="index")[columns].join(pd.DataFrame.from_dict(extras, orient="index"))
 
 
-def _paired_t_test(gains: Any) -> float:
+def paired_t_test(gains: Any) -> float:
     """Two-sided. scipy.stats has it too, but takes a second to import."""
     if len(gains) < 2 or not gains.any():
         return 1.0

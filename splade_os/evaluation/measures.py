@@ -28,3 +28,7 @@ def per_query(measures: Sequence[Any], qrels: Qrels, run: Run) -> dict[str, dict
     for metric in ir_measures.iter_calc(measures, qrels, {query: hits for query, hits in run.items() if hits}):
         values[str(metric.measure)][metric.query_id] = metric.value
     return values
+
+
+def ndcg_by_query(qrels: Qrels, run: Run) -> list[float]:
+    return list(per_query([ir_measures.nDCG @ 10], qrels, run)["nDCG@10"].values())

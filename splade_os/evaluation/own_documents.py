@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from splade_os.formats.documents import text_of
-from splade_os.formats.judgments import Query
 from splade_os.index.hits import parsed
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.streams import chunks
+from splade_os.vectors import Query
 
 
 def own_documents(index: SparseIndex, queries: Mapping[str, Query]) -> set[str]:

@@ -2,8 +2,8 @@
 
 import logging
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,12 @@ import msgspec
 import pandas as pd
 
 from splade_os.cluster.calls import path
-from splade_os.errors import InputError
 from splade_os.evaluation.comparison import evaluate
-from splade_os.formats.judgments import Qrels, Query
-from splade_os.index import installation
+from splade_os.formats.judgments import Qrels
 from splade_os.index.reading import all_documents
 from splade_os.index.sparse_index import SparseIndex
-from splade_os.vectors import Pruning
+from splade_os.index.temporary import temporary_index
+from splade_os.vectors import Pruning, Query
 
 log = logging.getLogger(__name__)
 
@@ -37,20 +36,12 @@ def sweep(
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
-@contextmanager
-def _pruned_copy(index: SparseIndex, rule: Pruning | None) -> Iterator[SparseIndex]:
+def _pruned_copy(index: SparseIndex, rule: Pruning | None) -> AbstractContextManager[SparseIndex]:
     cluster, field, name = index.cluster.for_job(), index.field, f"splade-os-sweep-{uuid.uuid4().hex[:8]}"
     unpruned = msgspec.structs.replace(field, recipe=msgspec.structs.replace(field.recipe, prune=None))
-    view = installation.new_view(cluster, name, replace(index.view.vectorizer, field=unpruned))
-    try:
-        copy = SparseIndex(cluster, installation.install(cluster, view, {"number_of_replicas": 0}))
-        stored = ((document.id, field.vector(document.source)) for document in all_documents(cluster, index.view))
-        report = copy.add({"id": key, "vector": rule(vector) if rule else vector} for key, vector in stored if vector)
-        if report.failed:
-            raise InputError(f"The vectors could not be copied. {report.failures[0].reason}")
-        yield copy
-    finally:
-        cluster.request("DELETE", path(name), ignore_unavailable="true")
+    stored = ((document.id, field.vector(document.source)) for document in all_documents(cluster, index.view))
+    pruned = ({"id": key, "vector": rule(vector) if rule else vector} for key, vector in stored if vector)
+    return temporary_index(cluster, name, replace(index.view.vectorizer, field=unpruned), pruned)
 
 
 def _size(index: SparseIndex) -> int:
@@ -61,7 +52,9 @@ def _size(index: SparseIndex) -> int:
 
 
 def plot_sweep(table: pd.DataFrame, file: Path) -> None:
-    figure = new_figure()
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 4), layout="constrained")
     axes = figure.subplots(1, 2, sharey=True)
     measure = table.columns[0]
     for panel, column, label in zip(
@@ -74,11 +67,3 @@ def plot_sweep(table: pd.DataFrame, file: Path) -> None:
             panel.annotate(name, (row[column], row[measure]), xytext=(5, 4), textcoords="offset points")
     axes[0].set_ylabel(measure)
     figure.savefig(file)
-
-
-def new_figure() -> Any:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise InputError("A plot needs matplotlib. Install this package with its [plot] extra.") from error
-    return Figure(figsize=(9, 4), layout="constrained")

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from splade_os.errors import InputError
-from splade_os.vectors import Vector, validate
 
 # Keys that this package adds to the records it writes.
 ENCODING_KEY = "_encoding"
@@ -19,9 +18,22 @@ UNPARSED_KEY = "_unparsed"
 
 MAX_ID_BYTES = 512
 MAX_TEXT_CHARACTERS = 10_000_000
-_BODY_FIELDS = ("text", "contents", "content", "body")
+BODY_FIELDS = ("text", "contents", "content", "body")
 
 Record = Mapping[str, Any]
+
+
+class TypedNumber(float):
+    """A JSON number that stays as typed when it serves as an id, so that 1.10 is not 1.1."""
+
+    def __init__(self, typed: str):
+        self._typed = typed
+
+    def __str__(self) -> str:
+        return self._typed
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return TypedNumber, (self._typed,)
 
 
 @dataclass(slots=True)
@@ -30,11 +42,12 @@ class Document:
     fields: dict[str, Any]
     record: Record
     routing: str | None = None
-    vector: Vector | None = None
+    # As it came: `vectors.validate` has yet to see it.
+    vector: Mapping[Any, Any] | None = None
     encoding: Any = field(default=None, repr=False)
 
 
-def to_document(record: Record, id_field: str | None = None, scale: float = 1.0) -> Document:
+def to_document(record: Record, id_field: str | None = None) -> Document:
     if not isinstance(record, Mapping):
         raise InputError(f"A record must be an object with named fields, not {type(record).__name__}.")
     if UNPARSED_KEY in record:
@@ -43,7 +56,7 @@ def to_document(record: Record, id_field: str | None = None, scale: float = 1.0)
     for key in (ERROR_KEY, "_index"):
         fields.pop(key, None)
     encoding, routing = fields.pop(ENCODING_KEY, None), fields.pop("_routing", None)
-    vector = validate(fields.pop("vector"), scale) if isinstance(fields.get("vector"), Mapping) else None
+    vector = fields.pop("vector") if isinstance(fields.get("vector"), Mapping) else None
     given = fields.pop("_id", None)
     if id_field not in (None, "_id", "id"):
         if (given := fields.get(id_field)) is None:
@@ -52,14 +65,25 @@ def to_document(record: Record, id_field: str | None = None, scale: float = 1.0)
         given = fields.pop("id" if "id" in fields else spelling(("_id", "id"), fields) or "id", None)
     if not fields and vector is None:
         raise InputError("The record has nothing but an id. Give it text or a vector.")
-    identifier = _content_id(fields or vector) if given is None else _checked_id(given)
+    identifier = (
+        _content_id(fields or {str(key): weight for key, weight in (vector or {}).items()})
+        if given is None
+        else _checked_id(given)
+    )
     return Document(identifier, fields, record, None if routing is None else str(routing), vector, encoding)
+
+
+def unwrapped(record: Any) -> Any:
+    """A search hit as a plain record."""
+    if not isinstance(record, dict) or not isinstance(record.get("_source"), dict):
+        return record
+    return record["_source"] | {key: record[key] for key in ("_id", "_routing") if key in record}
 
 
 def _checked_id(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | Number):
         raise InputError(f"An id must be a string or a number, not {value!r:.60}.")
-    if isinstance(value, float) and abs(value) >= 2**53:
+    if isinstance(value, float) and not isinstance(value, TypedNumber) and abs(value) >= 2**53:
         raise InputError(f"The id {value!r} has lost digits as a floating-point number. Give it as a string.")
     identifier = str(int(value)) if isinstance(value, Integral) else str(value)
     if not 0 < len(identifier.encode(errors="replace")) <= MAX_ID_BYTES:
@@ -108,7 +132,7 @@ def field_names(records: Iterable[Any], prefix: str = "") -> set[str]:
 
 def usual_text_fields(found: Collection[str]) -> list[str]:
     """A title and a body under one of its usual names."""
-    bodies = [spelt for name in _BODY_FIELDS if (spelt := spelling([name], found))]
+    bodies = [spelt for name in BODY_FIELDS if (spelt := spelling([name], found))]
     if not bodies:
         raise InputError(f"Name the text with --text-field. {_listing(found)}")
     return [spelling(["title"], found) or "title", *bodies]
@@ -138,7 +162,7 @@ def as_records(documents: Any) -> Iterator[Record]:
     if isinstance(documents, Mapping | str):
         raise InputError("Expected a list of documents. Wrap a single document in a list.")
     if pandas is None or not isinstance(documents, pandas.DataFrame):
-        yield from documents
+        yield from map(unwrapped, documents)
         return
     frame = documents.reset_index() if documents.index.name else documents
     for start in range(0, len(frame), 1000):
@@ -147,6 +171,8 @@ def as_records(documents: Any) -> Iterator[Record]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, TypedNumber):
+        return msgspec.Raw(str(value))
     for method in ("tolist", "isoformat"):
         if hasattr(value, method):
             return getattr(value, method)()

@@ -13,7 +13,16 @@ from typing import IO, Any
 
 from splade_os.errors import InputError
 
-_CODECS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_CODECS = {".gz": gzip, ".xz": lzma, ".bz2": bz2, ".zst": zstd}
+
+
+def codec_of(path: Path) -> Any:
+    return _CODECS.get(path.suffix.lower())
 
 
 def plain_suffix(path: Path) -> str:
@@ -28,20 +37,32 @@ def find_in(folder: Path, name: str) -> Path | None:
 
 
 @contextmanager
-def open_text(path: Path, on_open: Callable[[IO[bytes]], None] = lambda _: None) -> Iterator[IO[str]]:
+def open_bytes(path: Path, on_open: Callable[[IO[bytes]], None] = lambda _: None) -> Iterator[IO[bytes]]:
     """`on_open` is given the file underneath, whose position tells the progress."""
     try:
         with ExitStack() as stack:
             stored = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
             on_open(stored)
-            codec = _CODECS.get(path.suffix.lower())
-            yield io.TextIOWrapper(stack.enter_context(codec(stored)) if codec else stored, "utf-8-sig")
+            if (codec := codec_of(path)) and path.is_file() and not path.stat().st_size:
+                raise EOFError("it is empty")
+            yield stack.enter_context(codec.open(stored)) if codec else stored
     except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
-    except (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(
+            f"{path} is in another encoding ({error}). Correct --encoding, or save it as UTF-8."
+        ) from error
+    except (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile, zstd.ZstdError) as error:
         raise InputError(f"{path} is cut short or damaged ({error}). Copy it again.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror or error}). Check the path.") from error
+
+
+def as_text(file: IO[bytes], encoding: str) -> IO[str]:
+    """A byte that cannot be decoded becomes a surrogate, and so spoils only its own line."""
+    return io.TextIOWrapper(file, encoding, "surrogateescape")
+
+
+def is_stream(path: Path) -> bool:
+    return str(path) == "-" or (path.exists() and not path.is_file())
 
 
 def write_csv(table: Any, path: Path) -> None:
@@ -52,18 +73,18 @@ def write_csv(table: Any, path: Path) -> None:
 
 
 @contextmanager
-def create(path: Path) -> Iterator[IO[bytes]]:
+def create(path: Path, compress: bool = True) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is complete."""
     if str(path) == "-":
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    is_special = path.exists() and not path.is_file()
+    is_special = is_stream(path)
     partial = path if is_special else path.with_name(f"{path.name}.partial")
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent}. Create it, or write elsewhere.")
     try:
-        with _CODECS.get(path.suffix.lower(), open)(partial, "wb") as file:
+        with (codec.open if compress and (codec := codec_of(path)) else open)(partial, "wb") as file:
             yield file
     except BaseException:
         # Anything already written may be hours of work, so it stays under the partial name.

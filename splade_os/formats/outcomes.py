@@ -29,6 +29,7 @@ class Report:
     unchanged: int = 0
     skipped: int = 0
     failed: int = 0
+    repeated_ids: int = 0
     failures: list[Outcome] = field(default_factory=list, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False, compare=False)
 
@@ -43,6 +44,10 @@ class Report:
                 self.failures.append(outcome)
             if self.on_outcome:
                 self.on_outcome(outcome)
+
+    def add_all(self, status: Status, count: int) -> None:
+        for _ in range(count):
+            self.add(Outcome(status))
 
     def counts(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in ("read", "written", "unchanged", "skipped", "failed")}

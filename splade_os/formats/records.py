@@ -1,64 +1,127 @@
-"""Streams of records from JSON Lines files and BEIR folders."""
+"""One stream of records from any files that users bring."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import IO
-
-import msgspec
+from typing import IO, Any
 
 from splade_os.errors import InputError
-from splade_os.formats.documents import ERROR_KEY, UNPARSED_KEY, Record
-from splade_os.formats.files import find_in, open_text
+from splade_os.formats.documents import ERROR_KEY, UNPARSED_KEY, Record, unwrapped
+from splade_os.formats.files import as_text, open_bytes, plain_suffix
+from splade_os.formats.headers import read_table
+from splade_os.formats.json_files import json_records
+from splade_os.formats.shapes import DOCUMENTS, QUERIES, Layout, Shape
+from splade_os.formats.sources import JSON_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Source, sources_of
+from splade_os.formats.tables import table_records
+from splade_os.formats.text import MAX_RECORD_CHARACTERS, TOO_LONG, Placed, Text, is_decoded
+from splade_os.streams import chunks
 
-_decode = msgspec.json.Decoder(dict).decode
+_PEEKED_RECORDS, _PEEKED_CHARACTERS = 1000, 2**25
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
 class RecordReader:
-    """A line that cannot be parsed becomes a record that says why, so the rest goes on."""
+    """A line that cannot be parsed becomes a record that says why, so the rest goes on. `layout` is a `Layout`'s."""
 
-    def __init__(self, paths: Iterable[str | os.PathLike[str]], beir_file: str = "corpus.jsonl"):
-        self.paths = [_resolve(Path(path), beir_file) for path in paths]
+    def __init__(self, paths: Iterable[str | os.PathLike[str]], shape: Shape = DOCUMENTS, **layout: Any):
+        self._shape, self._layout = shape, Layout(**layout)
+        self._sources = [source for path in paths for source in sources_of(Path(path), shape)]
+        self.paths = [source.path for source in self._sources]
         self._sizes = [path.stat().st_size if path.is_file() else 0 for path in self.paths]
-        self._finished_bytes = 0
+        self._finished_bytes = self._count = self._line = 0
+        self._path = Path()
         self._file: IO[bytes] | None = None
-        self._count = 0
+        self._peeked: Iterator[Record] | None = None
 
     def __iter__(self) -> Iterator[Record]:
-        for path, size in zip(self.paths, self._sizes, strict=True):
-            with open_text(path, lambda file: setattr(self, "_file", file)) as lines:
-                for record in _json_lines(lines, path):
-                    self._count += 1
-                    yield record
-            self._finished_bytes += size
+        peeked, self._peeked = self._peeked, None
+        return peeked or self._records()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process reads the same files from their start, wherever it runs."""
+        sources = [
+            source._replace(
+                path=source.path.absolute(),
+            )
+            for source in self._sources
+        ]
+        return self.__dict__ | {"_sources": sources, "_file": None, "_peeked": None}
+
+    @property
+    def place(self) -> str:
+        """Of the record read last."""
+        return f"{self._path}, line {self._line}"
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return all(path.is_file() for path in self.paths)
+
+    def peek(self) -> list[Record]:
+        """The first readable records. The next iteration still begins with them."""
+        remaining = self._records()
+        first = next(chunks(remaining, _PEEKED_RECORDS, _PEEKED_CHARACTERS, _rough_size), [])
+        self._peeked = chain(first, remaining)
+        if readable := [record for record in first if UNPARSED_KEY not in record]:
+            return readable
+        raise InputError(f"No record could be read. {first[0][ERROR_KEY]}" if first else "The input has no records.")
 
     def estimated_total(self) -> int | None:
         """The number of records, judged from the share of the bytes read so far."""
         position = self._finished_bytes
         with suppress(OSError, ValueError):
             position += self._file.tell() if self._file else 0
-        return round(self._count * sum(self._sizes) / position) if position and all(self._sizes) else None
+        return round(self._count * sum(self._sizes) / position) if position and self._sizes[0] else None
+
+    def _records(self) -> Iterator[Record]:
+        self._finished_bytes = self._count = 0
+        for source, size in zip(self._sources, self._sizes, strict=True):
+            self._path = source.path
+            with open_bytes(source.path, lambda file: setattr(self, "_file", file)) as file:
+                for line, record in self._placed(file, source):
+                    self._line = line
+                    self._count += 1
+                    yield unwrapped(record)
+            self._finished_bytes += size
+
+    def _placed(self, file: IO[bytes], source: Source) -> Iterable[Placed]:
+        suffix, layout = plain_suffix(source.path), self._layout
+        if suffix in PARQUET_SUFFIXES:
+            from splade_os.formats.parquet import parquet_records
+
+            return parquet_records(file, source.path)
+        text = Text(as_text(file, layout.encoding), source.path, layout.encoding)
+        if source.is_one_document:
+            return [_whole(text, source.name)]
+        may_be_prose = suffix in TEXT_SUFFIXES and self._shape == DOCUMENTS and not (layout.delimiter or layout.columns)
+        if suffix in JSON_SUFFIXES or _JSON_START.match(text.head):
+            return json_records(text, {"id", "_id", layout.id_field or "id"})
+        table = read_table(text, self._shape, replace(layout, delimiter="\t") if may_be_prose else layout)
+        if may_be_prose and (table is None or len(table.fields) < 2):
+            return [_whole(text, source.name)]
+        if table is None:
+            return self._no_table(text)
+        records = table_records(text, table)
+        # A query with no id is known by its line.
+        is_numbered = self._shape == QUERIES and "id" not in table.fields
+        return ((line, {"id": str(line), **record}) for line, record in records) if is_numbered else records
+
+    def _no_table(self, text: Text) -> list[Placed]:
+        if not text.head.strip():
+            return []
+        cause = "it is neither JSON nor a table with a header. Give --columns to name its columns, or --delimiter."
+        raise InputError(f"Cannot read {text.path}: {cause if is_decoded(text.head) else text.wrong_encoding}")
 
 
-def _resolve(path: Path, beir_file: str) -> Path:
-    if path.is_dir():
-        if (found := find_in(path, beir_file)) is None:
-            raise InputError(f"{path} is a folder with no {beir_file}. Name the files in it instead.")
-        return found
-    if str(path) != "-" and not path.exists():
-        raise InputError(f"There is no file {path}. Check the path.")
-    return path
+def _whole(text: Text, document_id: str) -> Placed:
+    content = text.head + text.file.read(MAX_RECORD_CHARACTERS)
+    if len(content) > MAX_RECORD_CHARACTERS:
+        return text.broken(1, TOO_LONG)
+    return (1, {"id": document_id, "text": content}) if is_decoded(content) else text.broken(1, "", content)
 
 
-def _json_lines(lines: IO[str], path: Path) -> Iterator[Record]:
-    for number, line in enumerate(lines, 1):
-        if line.isspace():
-            continue
-        try:
-            yield _decode(line)
-        except (ValueError, RecursionError) as error:
-            yield {
-                ERROR_KEY: f"{path}, line {number}: not a JSON object ({error}). Each line must be one.",
-                UNPARSED_KEY: line,
-            }
+def _rough_size(record: Record) -> int:
+    return sum(len(value) for value in record.values() if isinstance(value, str)) if isinstance(record, dict) else 0

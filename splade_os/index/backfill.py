@@ -13,6 +13,7 @@ from splade_os.cluster.scan import Scanner
 from splade_os.errors import ClusterError, InputError, WriteBlockedError
 from splade_os.formats.outcomes import Outcome, Status
 from splade_os.index import catalog
+from splade_os.index import view as views
 from splade_os.index.catalog import Concrete
 from splade_os.index.installation import install_in
 from splade_os.index.job import Job
@@ -24,7 +25,6 @@ from splade_os.index.view import View
 # would keep them coming for ever.
 _MOST_ROUNDS = 5
 _POLL_SECONDS = 0.5
-_RECHECK_SECONDS = 10
 
 
 @dataclass(slots=True)
@@ -49,7 +49,7 @@ class Sweep:
 
     @property
     def is_check_due(self) -> bool:
-        return time.monotonic() - self._checked_at > _RECHECK_SECONDS
+        return time.monotonic() - self._checked_at > views.REREAD_SECONDS
 
     def check(self, indexes: list[Concrete]) -> list[Target]:
         """The checks are repeated for an index that is new, has a new mapping, or was checked a while ago."""
@@ -71,7 +71,9 @@ class Sweep:
         self._passed.add(index.name)
         if target.uuid not in self._scanners:
             filters = target.alias_filters + self._filters
-            self._scanners[target.uuid] = Scanner(self._job.cluster, target.name, target.settings, filters)
+            self._scanners[target.uuid] = Scanner(
+                self._job.cluster, target.name, target.settings, filters, self._job.slice
+            )
             self._scanners[target.uuid].check()
         return target
 

@@ -68,6 +68,10 @@ def default_field_name(indexes: list[Concrete], otherwise: str = schema.DEFAULT_
     return next(filter(None, (index.description.default for index in indexes)), otherwise)
 
 
+def is_removed(indexes: list[Concrete], name: str) -> bool:
+    return any(name in index.description.removed for index in indexes)
+
+
 def stored_field(indexes: list[Concrete], name: str) -> Field | None:
     """The field's record, which must agree on every index that has one."""
     records = [(index.name, index.description.fields.get(name)) for index in indexes]

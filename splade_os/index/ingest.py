@@ -1,7 +1,7 @@
 """Writing the caller's own documents, encoding only text that the index does not have yet."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,8 +10,10 @@ import msgspec
 
 from splade_os.cluster.bulk import Change, Write, fetch
 from splade_os.cluster.responses import Source, Stored
+from splade_os.encoding.token_ids import KeyReader
 from splade_os.errors import InputError, ModelError
-from splade_os.formats.documents import Document, Record, text_of, to_document, to_json
+from splade_os.formats.documents import Document, Record, text_of, to_json
+from splade_os.formats.intake import documents_of
 from splade_os.formats.outcomes import Outcome, Status
 from splade_os.index.catalog import Concrete
 from splade_os.index.job import Job, Vectorizer
@@ -19,7 +21,7 @@ from splade_os.index.rewrites import Target, checked_target
 from splade_os.index.schema import Field, source_bytes
 from splade_os.index.vector_files import read_origin
 from splade_os.streams import chunks
-from splade_os.vectors import Pruning, Vector
+from splade_os.vectors import Pruning, Vector, validate
 
 _HIGHEST_PLAIN_WEIGHT = 10
 _LOOKUP_DOCUMENTS = 200
@@ -32,57 +34,77 @@ class _Incoming:
     document: Document
     source: Source
     text: str
+    ready_vector: Vector | None
     size: int
     text_to_encode: str
     expect_new: bool
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How records are to be understood."""
+
+    id_field: str | None = None
+    scale: float | None = None
+    vector_keys: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.scale is not None and not 0 < self.scale < float("inf"):
+            raise InputError(f"The scale must be above 0, not {self.scale}.")
+
+
 class Ingest:
-    def __init__(self, job: Job, index: Concrete, vectorizer: Vectorizer, id_field: str | None, scale: float | None):
-        if scale is not None and not 0 < scale < float("inf"):
-            raise InputError(f"The scale must be above 0, not {scale}.")
+    def __init__(self, job: Job, index: Concrete, vectorizer: Vectorizer, reading: Reading):
         self._job = job
         self._index = index
         self._vectorizer = vectorizer
         self._field = field = vectorizer.field
         self._other_fields = [other for other in index.description.fields.values() if other.name != field.name]
-        self._id_field = id_field
-        self._scale = scale
+        self._reading = reading
+        self._keys = KeyReader(vectorizer.tokenizer, reading.vector_keys)
         self._prune = Pruning.parse(field.recipe.prune) if field.recipe.prune else None
         self._accepted_origin: Any = None
         self._started_empty = job.cluster.count(job.index) == 0
 
     def run(self, records: Iterable[Record]) -> None:
+        documents = documents_of(records, self._reading.id_field, self._job.slice, self._job.report)
         with self._job.writer() as writer:
-            for incoming, vector in self._vectorizer.stream(self._looked_up(self._parsed(records))):
+            for incoming, vector in self._vectorizer.stream(self._looked_up(self._parsed(documents))):
                 writer.submit(self._change(incoming, vector))
 
-    def _parsed(self, records: Iterable[Record]) -> Iterator[_Incoming]:
-        for record in records:
+    def _parsed(self, documents: Iterable[Document]) -> Iterator[_Incoming]:
+        for document in documents:
             try:
-                incoming = self._parse(record)
+                incoming = self._parse(document)
             except InputError as error:
-                self._job.report.add(Outcome("failed", record, str(error)))
+                self._job.report.add(Outcome("failed", document.record, str(error)))
                 continue
-            self._check_origin(incoming.document.encoding)
+            self._check_origin(document.encoding)
             yield incoming
 
-    def _parse(self, record: Record) -> _Incoming:
-        document = to_document(record, self._id_field, self._scale or 1)
-        if self._scale is None and document.vector and _is_quantised(record["vector"]):
+    def _parse(self, document: Document) -> _Incoming:
+        if "id" in self._index.fields and "id" in document.record and document.fields:
+            document.fields.setdefault("id", document.record["id"])
+        if not isinstance(document.fields.get(self._field.name, {}), dict):
+            raise InputError(f"The record has a field {self._field.name!r} of its own. Choose another --field.")
+        content, vector = to_json(document.fields), self._ready_vector(document)
+        source = _decode_source(content)
+        text = text_of(document.fields, self._field.text_fields)
+        has_vector = vector is not None or self._field.state(source, text) == "current"
+        size = len(content) + 16 * len(vector or ())
+        return _Incoming(document, source, text, vector, size, "" if has_vector else text, self._started_empty)
+
+    def _ready_vector(self, document: Document) -> Vector | None:
+        if document.vector is None:
+            return None
+        if document.encoding is not None:
+            return validate(document.vector, self._reading.scale or 1)
+        if self._reading.scale is None and document.vector and _is_quantised(document.vector):
             raise ModelError(
                 "These vectors have large whole-number weights, so they were scaled. Give --scale (Anserini's is 100)."
             )
-        if "id" in self._index.fields and "id" in record and document.fields:
-            document.fields.setdefault("id", record["id"])
-        if not isinstance(document.fields.get(self._field.name, {}), dict):
-            raise InputError(f"The record has a field {self._field.name!r} of its own. Choose another --field.")
-        content = to_json(document.fields)
-        source = _decode_source(content)
-        text = text_of(document.fields, self._field.text_fields)
-        has_vector = document.vector is not None or self._field.state(source, text) == "current"
-        size = len(content) + 16 * len(document.vector or ())
-        return _Incoming(document, source, text, size, "" if has_vector else text, self._started_empty)
+        vector = validate(self._keys.by_token(document.vector), self._reading.scale or 1)
+        return self._prune(vector) if self._prune else vector
 
     def _check_origin(self, stored: Any) -> None:
         if stored is not None and stored != self._accepted_origin:
@@ -106,9 +128,7 @@ class Ingest:
 
     def _change(self, incoming: _Incoming, encoded: Vector) -> Change:
         document, source, field = incoming.document, incoming.source, self._field
-        vector = encoded if incoming.text_to_encode else document.vector
-        if self._prune and document.vector and document.encoding is None:
-            vector = self._prune(document.vector)
+        vector = encoded if incoming.text_to_encode else incoming.ready_vector
         if vector or (vector is not None and incoming.text):
             source |= field.entries(incoming.text, vector)
         elif field.state(source, incoming.text) == "stale":
@@ -123,7 +143,7 @@ class Ingest:
         for other in self._other_fields:
             if other.state(stored.source, other.text(source)) == "current":
                 source = source | other.entries_in(stored.source)
-        return "unchanged" if _same(source, stored.source) else Write(source_bytes(source))
+        return "unchanged" if _same(source, stored.source) else Write(source_bytes(source), replaces=stored)
 
     def _merge(self, source: Source, vector: Vector, stored: Stored | None) -> Write | Status:
         """A record with nothing but a vector leaves the document's other fields alone."""
@@ -138,7 +158,7 @@ class Ingest:
         return checked_target(self._job.cluster, self._index, self._job.index, "keep")
 
 
-def _is_quantised(vector: dict[str, Any]) -> bool:
+def _is_quantised(vector: Mapping[Any, Any]) -> bool:
     return all(type(weight) is int for weight in vector.values()) and max(vector.values()) > _HIGHEST_PLAIN_WEIGHT
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError, InputError
-from splade_os.formats.documents import field_names, require_text_fields
+from splade_os.formats.documents import field_names, require_text_fields, usual_text_fields
 from splade_os.index import catalog, schema
 from splade_os.index.catalog import Concrete
 from splade_os.index.job import Vectorizer
@@ -29,7 +29,7 @@ def check(cluster: Cluster, view: View, indexes: list[Concrete]) -> None:
     field = view.field
     if view.is_foreign:
         raise IndexStateError(f"{field.name!r} has no record in _meta, so it is only read. Use a new --field.")
-    if view.record and any(field.name in index.description.removed for index in indexes):
+    if view.record and catalog.is_removed(indexes, field.name):
         raise no_such_field(indexes, view.name, field.name)
     catalog.stored_field(indexes, field.name)
     for index in indexes:
@@ -69,3 +69,7 @@ def source_fields(cluster: Cluster, name: str, indexes: list[Concrete]) -> set[s
     hits = catalog.sample(cluster, name, 100, _source={"excludes": vectors})
     seen = field_names(json.loads(schema.source_bytes(hit.source)) for hit in hits)
     return (({key for key, _ in definitions} - copies) | seen) - unfit
+
+
+def usual_source_fields(found: set[str]) -> list[str]:
+    return [path for path in usual_text_fields(found) if path in found]

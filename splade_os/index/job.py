@@ -1,5 +1,6 @@
 """What every job that writes vectors shares."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +13,9 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.disk import DiskGuard
 from splade_os.cluster.writer import BulkWriter, Pace
 from splade_os.encoding.encoder import Location, SpladeEncoder
+from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.formats.outcomes import Report
+from splade_os.formats.slices import Slice
 from splade_os.index.schema import Field
 from splade_os.vectors import Vector
 
@@ -34,6 +37,7 @@ class Job:
     index: str
     report: Report
     pace: Pace
+    slice: Slice = dataclasses.field(default_factory=Slice)
 
     def __post_init__(self) -> None:
         self.disk = DiskGuard(self.cluster, self.index)
@@ -57,6 +61,9 @@ class Vectorizer:
         if model:
             encoder().document_model.verify()
         return cls(field, encoder)
+
+    def tokenizer(self) -> Tokenizer:
+        return self.encoder().document_model.tokenizer
 
     def stream(self, items: Iterable[P]) -> Iterator[tuple[P, Vector]]:
         """The model is not even looked for until a text needs it."""

@@ -1,13 +1,11 @@
 """What a search can be asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from splade_os.errors import InputError
 from splade_os.index.queries import Clause, Filter
-
-Query = str | Mapping[str, float]
 
 MODES = ("bm25", "sparse", "hybrid")
 FUSIONS = ("scores", "rrf")

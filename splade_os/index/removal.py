@@ -1,5 +1,7 @@
 """Taking a field's vectors out again, and choosing which field serves."""
 
+import logging
+import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,12 +10,17 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import Stored
 from splade_os.errors import IndexStateError
 from splade_os.formats.outcomes import Status
-from splade_os.index import catalog, schema
+from splade_os.index import catalog, schema, view
 from splade_os.index.backfill import Sweep, address_of, rewrite_of
 from splade_os.index.catalog import Concrete
 from splade_os.index.job import Job
 from splade_os.index.rewrites import Target, Versioning
 from splade_os.index.schema import Description, Field
+
+log = logging.getLogger(__name__)
+
+# One period, and time for the requests under way.
+_REREADS_TO_WAIT = 1.4
 
 
 def make_default(cluster: Cluster, indexes: list[Concrete], field: Field) -> None:
@@ -34,6 +41,8 @@ def remove_vectors(job: Job, field: str | None, versioning: Versioning) -> None:
     # First, so that searches get an error and not ever fewer hits, and a running backfill ends.
     for index in indexes:
         catalog.update_description(job.cluster, index.name, partial(_forget, field))
+    log.info("Waiting a few seconds, for open searchers and running backfills to notice.")
+    time.sleep(_REREADS_TO_WAIT * view.REREAD_SECONDS)
     keys = (field, schema.stamp_name(field))
 
     def plan(target: Target, stored: Stored | None) -> Write | Status:

@@ -35,7 +35,7 @@ class Target:
             # A raised version would make the cluster refuse the next write of an owner who versions externally.
             guard = {"version": stored.version, "version_type": "external_gte"}
         else:
-            guard = {"if_seq_no": stored.seq_no, "if_primary_term": stored.primary_term}
+            guard = stored.unchanged_since
         return Write(source_bytes(source), guard)
 
 

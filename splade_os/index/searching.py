@@ -4,14 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from splade_os.cluster.responses import SearchResponse
+from splade_os.encoding.token_ids import KeyReader
 from splade_os.errors import InputError
 from splade_os.index import plans, queries
 from splade_os.index.fusion import fuse
 from splade_os.index.hits import Hit, to_hit
-from splade_os.index.options import Query, SearchOptions
+from splade_os.index.options import SearchOptions
 from splade_os.index.view import View
 from splade_os.streams import chunks
-from splade_os.vectors import Vector, heaviest, validate
+from splade_os.vectors import Query, Vector, heaviest, validate
 
 Body = dict[str, Any]
 
@@ -103,7 +104,8 @@ def searches(view: View, asked: Sequence[Query], options: SearchOptions) -> list
 def query_vectors(view: View, asked: Sequence[Query], query_mode: str | None) -> list[Vector]:
     texts = [query for query in asked if isinstance(query, str)]
     encoded = iter(view.vectorizer.encoder().encode_queries(texts, query_mode) if texts else [])
-    return [next(encoded) if isinstance(query, str) else validate(query) for query in asked]
+    keys = KeyReader(view.vectorizer.tokenizer, presumed="tokens")
+    return [next(encoded) if isinstance(query, str) else validate(keys.by_token(query)) for query in asked]
 
 
 def query_batches(asked: Iterable[Query], options: SearchOptions) -> Iterator[list[Query]]:

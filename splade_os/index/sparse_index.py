@@ -1,27 +1,27 @@
 """SparseIndex: the front door of indexing and search."""
 
 import threading
-import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from opensearchpy import OpenSearch
 
 from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
+from splade_os.cluster.failures import unless_transient
 from splade_os.cluster.writer import Pace
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.errors import ClusterError, IndexStateError, InputError
 from splade_os.formats.documents import as_records, text_of
 from splade_os.formats.outcomes import Report
+from splade_os.formats.slices import Slice
 from splade_os.index import catalog, installation, removal, schema
 from splade_os.index.backfill import Backfill, Sweep
 from splade_os.index.explanation import Explanation, explain
 from splade_os.index.hits import Hit
-from splade_os.index.ingest import Ingest
+from splade_os.index.ingest import Ingest, Reading
 from splade_os.index.job import Job, Vectorizer
-from splade_os.index.options import Query, SearchOptions
+from splade_os.index.options import SearchOptions
 from splade_os.index.queries import Clause, Filter, sparse_query
 from splade_os.index.rewrites import Versioning, checked_target
 from splade_os.index.schema import Field
@@ -29,7 +29,7 @@ from splade_os.index.searching import Body, Rounds, query_batches, query_vectors
 from splade_os.index.status import FieldStatus, count_missing, estimate_backfill, field_status
 from splade_os.index.tuning import Tuning, tune
 from splade_os.index.view import Choice, View
-from splade_os.vectors import Vector
+from splade_os.vectors import Query, Vector
 
 
 class SparseIndex:
@@ -107,6 +107,8 @@ class SparseIndex:
         *,
         id_field: str | None = None,
         scale: float | None = None,
+        vector_keys: str | None = None,
+        slice: str | Slice | None = None,
         report: Report | None = None,
         **pace: Any,
     ) -> Report:
@@ -115,11 +117,11 @@ class SparseIndex:
         A document that fails does not stop the others: see the report. Pass your own `report` to watch
         the job, and to keep its counts if it is interrupted.
         """
-        job = self._job(report, pace)
+        job, reading = self._job(report, pace, slice), Reading(id_field, scale, vector_keys)
         if len(self.current().indexes) > 1:
             raise IndexStateError(f"{self.name} stands for several indexes. Name the one to write to.")
         self._install()
-        Ingest(job, self.view.indexes[0], self.view.vectorizer, id_field, scale).run(as_records(documents))
+        Ingest(job, self.view.indexes[0], self.view.vectorizer, reading).run(as_records(documents))
         try:
             job.cluster.refresh(self.name)
         except ClusterError as error:
@@ -134,12 +136,13 @@ class SparseIndex:
         follow: bool = False,
         stop: threading.Event | None = None,
         ids: Iterable[str] | None = None,
+        slice: str | Slice | None = None,
         versioning: Versioning = "keep",
         report: Report | None = None,
         **pace: Any,
     ) -> Report:
         """Give every document a current vector. With `follow`, keep doing so until `stop` is set."""
-        job = self._job(report, pace)
+        job = self._job(report, pace, slice)
         sweep = Sweep(job, versioning, [] if ids is None else [{"ids": {"values": list(ids)}}])
         self._check_backfill(sweep)
         self._install()
@@ -198,16 +201,11 @@ class SparseIndex:
         return job.report
 
     def current(self) -> View:
-        """What `_meta` says, as of a few seconds ago at most."""
+        """What `_meta` says, as of a few seconds ago. While the cluster is down, what it said last."""
         if self.view.is_old:
-            # First, so that other threads go on meanwhile. Building a query does not need the cluster to be up.
-            self.view = replace(self.view, read_at=time.monotonic())
-            try:
+            self.view = self.view.touched()
+            with unless_transient():
                 mappings = self.cluster.send("GET", path(self.name, "_mapping"))
-            except ClusterError as error:
-                if not error.transient:
-                    raise
-            else:
                 self.view = self.view.updated(catalog.indexes_in(mappings, self.name))
         self.view.require_not_removed()
         return self.view
@@ -263,8 +261,8 @@ class SparseIndex:
         self.view = installation.install(self.cluster, self.view, settings)
         return self.view
 
-    def _job(self, report: Report | None, pace: dict[str, Any]) -> Job:
-        return Job(self.cluster.for_job(), self.name, report or Report(), Pace(**pace))
+    def _job(self, report: Report | None, pace: dict[str, Any], slice: str | Slice | None = None) -> Job:
+        return Job(self.cluster.for_job(), self.name, report or Report(), Pace(**pace), Slice.parse(slice))
 
     def _check_backfill(self, sweep: Sweep) -> None:
         indexes = catalog.read_indexes(self.cluster, self.name)

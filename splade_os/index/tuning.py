@@ -14,14 +14,13 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import Stored
 from splade_os.errors import InputError
 from splade_os.index import catalog
-from splade_os.index.options import Query
 from splade_os.index.plans import DEPTH, READY_VECTORS, Plan
 from splade_os.index.queries import planned_request, search_request, sparse_query
 from splade_os.index.reading import sampled_documents
 from splade_os.index.schema import Description
 from splade_os.index.searching import Body, query_vectors
 from splade_os.index.view import View
-from splade_os.vectors import Vector
+from splade_os.vectors import Query, Vector
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from splade_os.index.job import Vectorizer
 from splade_os.index.plans import Plan
 from splade_os.index.schema import Field
 
-# How long a search may go on with what it last read of `_meta`.
+# How long a search or a backfill may go on with what it last read of `_meta`.
 REREAD_SECONDS = 5.0
 
 
@@ -62,7 +62,7 @@ class View:
         """Follows a switch of the default field and notices a removal. A `_meta` that was lost changes nothing."""
         wanted = self.choice.field or catalog.default_field_name(indexes, self.field.name)
         record, vectorizer = catalog.stored_field(indexes, wanted), self.vectorizer
-        is_removed = any(wanted in index.description.removed for index in indexes)
+        is_removed = catalog.is_removed(indexes, wanted)
         if record and record != self.record:
             is_same_model = record.recipe.model.weights == self.field.recipe.model.weights
             vectorizer = Vectorizer.stored(
@@ -75,6 +75,10 @@ class View:
             self.choice,
             removed_from=indexes if is_removed else None,
         )
+
+    def touched(self) -> "View":
+        """Not old again for a while, so that others go on during a re-read, or after one that failed."""
+        return dataclasses.replace(self, read_at=time.monotonic())
 
     def require_not_removed(self) -> None:
         if self.removed_from:

@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from splade_os.cli import options, training
+from splade_os.cli.terminal import note, print_json
+
+
+@click.command("distill")
+@options.index_name
+@options.judgments
+@training.base_model
+@training.output
+@click.option("--teacher", help="A ready cross-encoder. [default: train one from the base model]")
+@training.negatives
+@training.corpus_size
+@training.settings
+@options.as_json
+@training.corpus
+def command(*, corpus: Any, judged: Any, output: Path, settings: dict[str, Any], as_json: bool, **asked: Any) -> None:
+    """Train DistilSPLADE-max on the documents of INDEX, which is only read. Run again, it resumes.
+
+    Example: splade-os distill articles --queries q.tsv --qrels train.tsv --base-model my-model -o distilled
+    """
+    from splade_os.training.settings import parse_settings
+
+    parse_settings(**settings)
+    from splade_os.training.distillation import distill
+
+    with training.resumable_run():
+        record = distill(corpus, judged[0], judged[1], output=output, **asked, **settings)
+        (print_json if as_json else training.print_before_and_after)(record)
+        note(f"The model is in {output}. Use it with --model.")

@@ -1,0 +1,1 @@
+"""Training SPLADE models: mining, the losses, distillation and adaptation."""

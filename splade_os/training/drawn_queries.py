@@ -1,0 +1,51 @@
+"""Queries drawn from the documents themselves."""
+
+import random
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
+_SHORTEST, _LONGEST = 12, 250
+# About one window: a query from further on would ask for text that training never reads.
+_REACH = 1200
+_SPAN_WORDS = (3, 10)
+
+
+class Drawn(NamedTuple):
+    query: str
+    source: str
+    # The document without the query's sentence. With it, matching the words alone would do.
+    rest: str
+
+
+def draw_queries(documents: Mapping[str, list[str]], seed: int) -> Iterator[Drawn]:
+    """Titles, sentences and parts of sentences, going round the documents until they give few new ones.
+
+    Each document is the texts of its fields.
+    """
+    chance, seen = random.Random(seed), set[str]()
+    while True:
+        before = len(seen)
+        for key, fields in documents.items():
+            drawn = _draw(key, fields, chance)
+            if drawn and drawn.query not in seen:
+                seen.add(drawn.query)
+                yield drawn
+        if len(seen) - before <= len(documents) // 10:
+            return
+
+
+def _draw(key: str, fields: list[str], chance: random.Random) -> Drawn | None:
+    text = " ".join(fields)
+    if len(fields) > 1 and _SHORTEST <= len(fields[0]) <= _LONGEST and chance.random() < 1 / 3:
+        return Drawn(fields[0], key, " ".join(fields[1:]))
+    sentences = [each for field in fields for each in _SENTENCE_END.split(field[:_REACH]) if len(each) >= _SHORTEST]
+    if not sentences:
+        return None
+    sentence = chance.choice(sentences)
+    words, query = sentence.split(), sentence
+    if len(sentence) > _LONGEST or len(sentences) == 1 or chance.random() < 1 / 2:
+        length = chance.randint(*_SPAN_WORDS)
+        query = " ".join(words[chance.randint(0, max(0, len(words) - length)) :][:length])[:_LONGEST]
+    return Drawn(query, key, text.replace(sentence, "", 1).strip() or text) if query.strip() else None

@@ -1,0 +1,106 @@
+"""The cross-encoder that scores a query with a document: loading, scoring and training one."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from msgspec.structs import replace
+from torch import Tensor
+
+from splade_os.encoding.checkpoint import Tower, read_checkpoint
+from splade_os.encoding.encoder import Location
+from splade_os.encoding.files import ModelFiles
+from splade_os.encoding.runtime import Runtime, best_device, usable_cores
+from splade_os.encoding.torch_model import load_model
+from splade_os.errors import ModelError
+from splade_os.formats.triples import Triple
+from splade_os.streams import chunks
+from splade_os.training.defaults import DEFAULT_TEACHER
+from splade_os.training.loop import fit
+from splade_os.training.runs import RunFolder
+from splade_os.training.saving import load_tokenizer
+from splade_os.training.settings import Settings
+from splade_os.training.train import planned
+
+log = logging.getLogger(__name__)
+
+_MAX_LENGTH = 256
+_CPU_PAIRS, _GPU_PAIRS = 4, 256
+
+
+class Teacher:
+    """It also serves as the objective of its own training."""
+
+    first_step_to_keep = 0
+
+    def __init__(self, tower: Tower, model: Any, runtime: Runtime):
+        self.model = model
+        self.tokenizer = load_tokenizer(tower, runtime.trust_remote_code)
+        self._max_length = min(_MAX_LENGTH, tower.longest_input)
+
+    @classmethod
+    def load(cls, name: Location, runtime: Runtime) -> "Teacher":
+        tower = Tower(ModelFiles(name))
+        model, missing = load_model(transformers.AutoModelForSequenceClassification, tower, runtime.trust_remote_code)
+        if missing or model.config.num_labels != 1:
+            raise ModelError(f"{name} is no trained cross-encoder with one score. Try --teacher {DEFAULT_TEACHER}.")
+        torch.set_num_threads(runtime.threads or usable_cores())
+        return cls(tower, model.to(runtime.device or best_device()), runtime)
+
+    def scores(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        """A pair that comes twice is scored once."""
+        distinct = sorted(dict.fromkeys(pairs), key=lambda pair: len(pair[0]) + len(pair[1]))
+        device = self.model.device.type
+        known: dict[tuple[str, str], float] = {}
+        with torch.no_grad(), torch.autocast(device, torch.float16, enabled=device == "cuda"):
+            for batch in chunks(distinct, _CPU_PAIRS if device == "cpu" else _GPU_PAIRS):
+                known.update(zip(batch, self._logits(batch).tolist(), strict=True))
+        return [known[pair] for pair in pairs]
+
+    def with_margins(self, triples: Iterable[Triple]) -> Iterator[Triple]:
+        triples = list(triples)
+        scores = self.scores(_pairs(triples))
+        return (replace(each, margin=round(scores[2 * at] - scores[2 * at + 1], 4)) for at, each in enumerate(triples))
+
+    def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> tuple[Tensor, dict[str, Tensor]]:
+        positive, negative = self._logits(_pairs(batch), wrapper).view(-1, 2).T
+        loss = torch.nn.functional.softplus(negative - positive).mean()
+        return loss, {"ranking_loss": loss}
+
+    def validate(self, held_out: dict[str, list[Triple]]) -> dict[str, float]:
+        scored = list(self.with_margins(triple for triples in held_out.values() for triple in triples))
+        return {"accuracy": sum((triple.margin or 0) > 0 for triple in scored) / len(scored)}
+
+    def check(self, figures: dict[str, float], step: int) -> None:
+        """A cross-encoder has no vectors that could go wrong."""
+
+    def _logits(self, pairs: Sequence[tuple[str, str]], wrapper: Any = None) -> Tensor:
+        queries, documents = map(list, zip(*pairs, strict=True))
+        inputs = self.tokenizer(
+            queries, documents, truncation=True, max_length=self._max_length, padding=True, return_tensors="np"
+        )
+        tensors = {name: torch.from_numpy(array).to(self.model.device) for name, array in inputs.items()}
+        return (wrapper or self.model)(**tensors).logits[:, 0].float()
+
+
+def _pairs(triples: Iterable[Triple]) -> list[tuple[str, str]]:
+    return [(each.query, text) for each in triples for text in (each.positive, each.negative)]
+
+
+def train_teacher(triples: Path, base_model: Location, output: Path, settings: Settings, runtime: Runtime) -> Path:
+    tower = read_checkpoint(base_model).documents
+    data, chosen = planned([triples], {}, settings, tower)
+    run = RunFolder(output, "training", [tower.fingerprint, chosen, data.digest])
+    if not run.finished():
+        run.claim()
+        transformers.set_seed(settings.seed)
+        kind = transformers.AutoModelForSequenceClassification
+        teacher = Teacher(tower, load_model(kind, tower, runtime.trust_remote_code, num_labels=1)[0], runtime)
+        fitted = fit(teacher, data, chosen, run.work, runtime)
+        type(teacher.model).from_pretrained(fitted.checkpoint).save_pretrained(output)
+        teacher.tokenizer.save_pretrained(output)
+        run.finish({"step": fitted.step, "history": fitted.history})
+    return output
