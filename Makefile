@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs test-oldest
 
 demo: .venv/.installed
 	$(BIN)/splade-os demo
@@ -15,6 +15,16 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-dev
+	$(BIN)/python -m tests.support.reference
+
+# With each dependency at the lower bound that setup.cfg gives it. TESTS narrows the run.
+test-oldest:
+	$(PYTHON) -m venv .venv/oldest
+	sed -nE 's/^ +([a-z0-9.-]+)>=([0-9.]+).*/\1==\2/p' setup.cfg > .venv/oldest/bounds.txt
+	.venv/oldest/bin/pip install --quiet --constraint .venv/oldest/bounds.txt --editable '.[dev]'
+	.venv/oldest/bin/pytest $(TESTS)
 
 .venv/.installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

@@ -48,7 +48,7 @@ def main(job_file):
     documents, queries = {"ours": ours, "peer": peer}[job["kind"]](**job["options"])
     result = {"rates": {}, "vectors": {}}
     for name, texts in job["texts"].items():
-        documents(texts[:4])
+        documents(texts[: max(4, len(texts) // 30)])
         seconds, result["vectors"][name] = timed(documents, texts)
         result["rates"][name] = len(texts) / seconds
     if job["queries"]:

@@ -85,17 +85,14 @@ def report(title, results):
     )
 
 
-def compare(title, model, count, device, with_onnx):
+def compare(title, model, count, with_onnx):
     sets = {"passages": texts("passages", count, 2000), "abstracts": texts("scifact", count // 3, 1000)}
     queries = marco_queries()[1000:1065]
-    results = {DEFAULTS: measure("peer", model, sets, queries, device=device)}
-    if device == "cpu":
-        trials = {f"batch {size}": {"batch_size": size} for size in (1, 4, 8)}
-    else:
-        trials = {f"bf16, batch {n}": {"batch_size": n, "model_kwargs": {"dtype": "bfloat16"}} for n in (128, 512)}
+    results = {DEFAULTS: measure("peer", model, sets, queries)}
+    trials = {f"batch {size}": {"batch_size": size} for size in (1, 4, 8)}
     few = {"passages": sets["passages"][: count // 3]}
-    best = max(trials, key=lambda key: measure("peer", model, few, device=device, **trials[key])["rates"]["passages"])
-    results[f"SparseEncoder, {best}"] = measure("peer", model, sets, device=device, **trials[best])
+    best = max(trials, key=lambda key: measure("peer", model, few, **trials[key])["rates"]["passages"])
+    results[f"SparseEncoder, {best}"] = measure("peer", model, sets, **trials[best])
     if with_onnx:
         python, exported = onnx_peer(model)
         for name, file in {"fp32": "model.onnx", "int8": "model_int8.onnx"}.items():
@@ -103,11 +100,22 @@ def compare(title, model, count, device, with_onnx):
             results[f"SparseEncoder, ONNX {name}, batch 4"] = measure(
                 "peer", exported, sets, queries, python, **options
             )
-    results["splade_os, `exact=True`"] = measure("ours", model, sets, queries, device=device, exact=True)
-    results["splade_os"] = measure("ours", model, sets, queries, device=device)
-    results["`splade-os encode --exact`"] = measure_cli(model, sets, "--exact", "--device", device)
-    results["`splade-os encode`"] = measure_cli(model, sets, "--device", device, repeats=2 * CLI_REPEATS)
+    results["splade_os, `exact=True`"] = measure("ours", model, sets, queries, exact=True)
+    results["splade_os"] = measure("ours", model, sets, queries)
+    results["`splade-os encode --exact`"] = measure_cli(model, sets, "--exact")
+    results["`splade-os encode`"] = measure_cli(model, sets, repeats=2 * CLI_REPEATS)
     report(title, results)
+
+
+def compare_on_gpu(model, device):
+    sets, queries = {"passages": texts("passages", 8000, 2000)}, marco_queries()[1000:1065]
+    best = {"batch_size": 512, "model_kwargs": {"dtype": "bfloat16"}}
+    results = {
+        DEFAULTS: measure("peer", model, sets, queries, device=device),
+        "SparseEncoder, bf16, batch 512": measure("peer", model, sets, device=device, **best),
+        "splade_os": measure("ours", model, sets, queries, device=device),
+    }
+    report("Timing stand-in", results)
 
 
 def memory(model):
@@ -129,11 +137,11 @@ def memory(model):
 @click.option("--device", default="cpu")
 def main(device):
     print(hardware(), device)
-    on_cpu = device == "cpu"
-    compare("Timing stand-in", stand_in(), 96 if on_cpu else 12_000, device, with_onnx=on_cpu)
-    if on_cpu:
-        compare("splade-tiny", TINY, 450, device, with_onnx=False)
-        memory(stand_in())
+    if device != "cpu":
+        return compare_on_gpu(stand_in(), device)
+    compare("Timing stand-in", stand_in(), 96, with_onnx=True)
+    compare("splade-tiny", TINY, 450, with_onnx=False)
+    return memory(stand_in())
 
 
 if __name__ == "__main__":

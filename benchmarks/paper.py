@@ -127,8 +127,12 @@ class Experiment:
 
     def _measured(self, name, triples, recipe, strength):
         settings = {"recipe": recipe, "lambda_query": strength, "lambda_document": strength, "validation_queries": 0}
+        settings |= self._settings | {"most_terms": 10**5}
+        if recipe == "splade-sum":
+            # Its first scores are far larger, and at the others' rate it collapses to empty vectors.
+            settings["learning_rate"] /= 5
         try:
-            train(triples, self._base_model, self.folder / name, runtime=self._runtime, **settings, **self._settings)
+            train(triples, self._base_model, self.folder / name, runtime=self._runtime, **settings)
         except TrainingError as error:
             print(name, error)
             return [float("nan")] * 5
@@ -164,7 +168,7 @@ def plot(rows, file):
 @click.option("--jobs", type=int, help="Models trained at once.")
 def main(**given):
     small = {"steps": 200, "batch_size": 16, "max_length": 96, "paragraphs": 2500, "jobs": 1}
-    large = {"steps": 2000, "batch_size": 64, "max_length": 256, "paragraphs": 30_000, "jobs": 6}
+    large = {"steps": 1000, "batch_size": 64, "max_length": 256, "paragraphs": 30_000, "jobs": 6}
     scale = (small if best_device() == "cpu" else large) | {key: value for key, value in given.items() if value}
     print(hardware(), best_device(), scale)
     experiment = Experiment(**scale)

@@ -66,6 +66,11 @@ def other_toy(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def teacher(tmp_path_factory):
+    return toys.save(tmp_path_factory.mktemp("teacher"), toys.cross_encoder())
+
+
+@pytest.fixture(scope="session")
 def encoder(toy):
     return SpladeEncoder.from_pretrained(toy)
 

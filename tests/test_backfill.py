@@ -135,10 +135,10 @@ def test_a_slow_encoder_outlives_no_search_context(client, name, encoder, monkey
     owned_index(client, name, {str(i): {"text": "cats " * 200} for i in range(400)})
     scrolls, original = [], SpladeEncoder._encode_chunk
 
-    def slow(self, texts):
+    def slow(self, *arguments):
         scrolls.append(client.indices.stats(index=name)["_all"]["total"]["search"]["scroll_current"])
         client.clear_scroll(scroll_id="_all", ignore=404)
-        return original(self, texts)
+        return original(self, *arguments)
 
     monkeypatch.setattr(SpladeEncoder, "_encode_chunk", slow)
     assert backfilled(client, name, encoder)[1].written == 400
@@ -274,7 +274,7 @@ def test_changing_model(cli, client, name, toy, other_toy, monkeypatch):
 
 
 def test_a_removal_ends_a_running_backfill(cli, client, name, encoder, monkeypatch):
-    monkeypatch.setattr("splade_os.index.view.REREAD_SECONDS", 0.2)
+    monkeypatch.setattr(view, "REREAD_SECONDS", 1.5)
     owned_index(client, name, {str(i): {"text": "cats"} for i in range(3000)})
     index, report = SparseIndex.create(client, name, encoder, ["text"]), Report()
     with ThreadPoolExecutor() as pool:
@@ -283,6 +283,24 @@ def test_a_removal_ends_a_running_backfill(cli, client, name, encoder, monkeypat
         cli("remove", name)
         assert isinstance(job.exception(), IndexStateError)
     assert report.written < 3000
+    assert not any("splade" in source for source in sources(client, name).values())
+
+
+@pytest.mark.one_server
+def test_a_removal_right_after_a_switch_costs_an_open_searcher_no_hit(client, name, encoder, other_toy, monkeypatch):
+    monkeypatch.setattr(view, "REREAD_SECONDS", 1.5)
+    owned_index(client, name, PETS)
+    old = SparseIndex.create(client, name, encoder, ["text"])
+    new = SparseIndex.create(client, name, SpladeEncoder.from_pretrained(other_toy), ["text"], field="next")
+    old.backfill()
+    new.backfill()
+    application = SparseIndex.open(client, name)
+    new.make_default()
+    with ThreadPoolExecutor() as pool:
+        removal = pool.submit(old.remove)
+        while not removal.done():
+            assert application.search("cats", 1)[0].id == "1"
+    assert (removal.result().written, application.search("cats", 1)[0].id) == (3, "1")
 
 
 def test_status_counts_and_samples(cli, client, name, encoder):

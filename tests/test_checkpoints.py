@@ -1,6 +1,7 @@
 """Every checkpoint layout and architecture, against sentence-transformers."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -12,7 +13,9 @@ from sentence_transformers.sparse_encoder.modules import MLMTransformer, Router,
 from splade_os import SpladeEncoder
 from splade_os.errors import ModelError, ModelUnavailableError
 from tests.support import toys
+from tests.support.indexes import spawn
 from tests.support.oracles import IDF, TEXTS, assert_agrees, assert_close, oracle_maps, routed, symmetric
+from tests.support.servers import free_port
 from tests.support.shared import shared
 
 
@@ -152,3 +155,14 @@ def test_a_damaged_checkpoint_is_a_clear_error(toy, tmp_path, file, content):
 def test_a_missing_folder_is_not_looked_for_on_the_hub():
     with pytest.raises(ModelUnavailableError, match="no model folder"):
         SpladeEncoder.from_pretrained("./nowhere")
+
+
+def test_a_cached_model_needs_no_network(tmp_path):
+    model = "distilbert/distilbert-base-uncased"
+    expected = SpladeEncoder.from_pretrained(model, exact=True).encode_documents(["cats"])[0]
+    offline = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    job = spawn("expand", "cats", "--model", model, "--json", env=offline)
+    output, errors = job.communicate(timeout=60)
+    assert job.returncode == 0, errors
+    heaviest = json.loads(output)["terms"][0]
+    assert heaviest["weight"] == pytest.approx(expected[heaviest["token"]], abs=0.05)

@@ -45,6 +45,14 @@ def test_queries_as_people_save_them(tmp_path, name, text):
     assert read_queries(saved(tmp_path, name, text)) == {"007": '"cats" or dogs, really', "8": "null"}
 
 
+def test_a_beir_folder_never_gives_its_test_split_for_training(tmp_path):
+    (tmp_path / "qrels").mkdir()
+    saved(tmp_path, "qrels/test.tsv", "q1\td1\t1\n")
+    assert read_qrels(tmp_path) == {"q1": {"d1": 1}}
+    with pytest.raises(InputError, match=r"train\.tsv"):
+        read_qrels(tmp_path, "train")
+
+
 def test_a_query_log_has_one_bare_query_a_line(tmp_path):
     assert list(read_queries(saved(tmp_path, "log.txt", "flights to paris, france\ncats\n")).values()) == [
         "flights to paris, france",

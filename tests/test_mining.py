@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import transformers
 from sentence_transformers import CrossEncoder
 
 from splade_os import SparseIndex, SpladeEncoder
@@ -36,12 +35,6 @@ def documents(client, name):
     return texts
 
 
-@pytest.fixture(scope="module")
-def teacher(tmp_path_factory):
-    config = toys.masked_lm(num_labels=1, initializer_range=0.3).config
-    return toys.save(tmp_path_factory.mktemp("teacher"), transformers.BertForSequenceClassification(config))
-
-
 def snapshot(client, name):
     stats = client.indices.stats(index=name)["_all"]["primaries"]["indexing"]["index_total"]
     return client.indices.get(index=name), stats, sorted(client.indices.get(index="splade-os-*"))
@@ -69,7 +62,7 @@ def test_negatives_are_top_hits_and_never_a_known_positive(cli, client, name, en
 def test_a_sample_is_bounded_random_and_repeatable(client, name, documents, monkeypatch):
     monkeypatch.setattr("splade_os.training.corpus._PAGE", 7)
     corpus = Corpus.open(client, name)
-    assert corpus.sample(1000, 0) == {key: [text] for key, text in documents.items()}
+    assert corpus.sample(1000, 0) == documents
     assert len(corpus.sample(20, 0)) == 20
     assert corpus.sample(20, 0) == corpus.sample(20, 0) != corpus.sample(20, 1)
 
@@ -102,6 +95,8 @@ def test_distill_resumes_each_stage_and_leaves_no_trace(cli, client, name, toy, 
     assert json.loads(Path("out/training.json").read_text())["settings"]["loss"] == "margin_mse"
     assert SpladeEncoder.from_pretrained("out").encode_documents(["cats"])[0]
     assert not Path("out/work").exists()
+    assert SpladeEncoder.from_pretrained("out/retriever").encode_documents(["cats"])[0]
+    assert Teacher.load("out/teacher", Runtime()).scores([("cats", "dogs")])
 
 
 @pytest.mark.one_server
@@ -145,7 +140,7 @@ def test_only_a_clearly_better_model_is_recommended():
 
 
 def test_a_drawn_query_is_taken_out_of_its_document():
-    fields = ["How bees find flowers", "They follow scent over miles. Colour guides them at the end."]
-    drawn = list(draw_queries({str(at): fields for at in range(9)}, 0))
+    text = "How bees find flowers. They follow scent over miles. Colour guides them at the end."
+    drawn = list(draw_queries({str(at): text for at in range(9)}, 0))
     assert len({each.query for each in drawn}) == len(drawn) >= 3
-    assert all(each.query in " ".join(fields) and each.query not in each.rest for each in drawn)
+    assert all(each.query in text and each.query not in each.rest for each in drawn)

@@ -10,7 +10,7 @@ from splade_os import AsyncSparseIndex, SparseIndex, connect
 from splade_os.errors import ClusterError, InputError
 from tests.support import toys
 from tests.support.indexes import ids
-from tests.support.proxy import proxy
+from tests.support.proxy import error, proxy
 
 MODES = ["sparse", "bm25", "hybrid"]
 QUERY = "heart attack doctor"
@@ -99,6 +99,23 @@ def test_the_async_path_gives_the_same_hits(index, url):
             return await asyncio.gather(*(opened.search(QUERY, mode=mode, filter=EVEN) for mode in MODES))
 
     assert asyncio.run(run()) == [index.search(QUERY, mode=mode, filter=EVEN) for mode in MODES]
+
+
+def test_both_paths_go_on_when_the_mapping_cannot_be_read_again(index, url, monkeypatch):
+    def busy_after_opening(request):
+        return error(503, "busy") if opened and "_mapping" in request.path else request.forward()
+
+    async def run(address):
+        async with AsyncOpenSearch(address) as client:
+            opened.extend(
+                [await AsyncSparseIndex.open(client, index.name), SparseIndex.open(connect(address), index.name)]
+            )
+            return await opened[0].search(QUERY), opened[1].search(QUERY)
+
+    opened = []
+    monkeypatch.setattr("splade_os.index.view.REREAD_SECONDS", 0)
+    with proxy(url, busy_after_opening) as address:
+        assert asyncio.run(run(address)) == (index.search(QUERY),) * 2
 
 
 def test_one_shard_and_five_give_the_same_top_ten(client, name, encoder, index):

@@ -9,7 +9,7 @@ from splade_os.cli.terminal import note, print_json
 
 @click.command("distill")
 @options.index_name
-@options.judgments
+@options.judgments("train")
 @training.base_model
 @training.output
 @click.option("--teacher", help="A ready cross-encoder. [default: train one from the base model]")
@@ -32,3 +32,5 @@ def command(*, corpus: Any, judged: Any, output: Path, settings: dict[str, Any],
         record = distill(corpus, judged[0], judged[1], output=output, **asked, **settings)
         (print_json if as_json else training.print_before_and_after)(record)
         note(f"The model is in {output}. Use it with --model.")
+        if record["after"] and record["retriever"]["nDCG@10"] > record["after"]["nDCG@10"]:
+            note(f"The first stage's model, in {output / 'retriever'}, did better. Distillation needs many triples.")

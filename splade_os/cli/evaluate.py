@@ -11,7 +11,7 @@ _COUNTS = ("won", "lost")
 
 @click.command("evaluate")
 @options.index_name
-@options.judgments
+@options.judgments("test")
 @click.option("--measure", "measures", multiple=True, help="Any ir_measures name. [default: nDCG@10, RR@10, R@100]")
 @click.option("--mode", "modes", type=options.MODE, multiple=True, help="The first is the baseline. [default: all]")
 @options.ranking

@@ -10,7 +10,7 @@ from splade_os.training.defaults import DEPTH
 
 @click.command("mine")
 @options.index_name
-@options.judgments
+@options.judgments("train")
 @click.option("-o", "--output", type=options.FILE, required=True, help="JSON Lines file of triples to write, or -.")
 @click.option("--mode", type=click.Choice(["bm25", "sparse"], case_sensitive=False), default="bm25", show_default=True)
 @training.negatives

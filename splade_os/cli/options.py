@@ -20,6 +20,8 @@ OpenIndex = Callable[..., "SparseIndex"]
 
 POSITIVE = click.FloatRange(0, math.inf, min_open=True, max_open=True)
 FILE = click.Path(path_type=Path, allow_dash=True)
+# A worker on another node starts in another folder.
+_FULL_PATH = click.Path(resolve_path=True, readable=False)
 
 
 def group(name: str, options: dict[str, dict[str, Any]], build: Callable[..., Any] = dict) -> Decorator:
@@ -57,9 +59,9 @@ _CONNECTION: dict[str, dict[str, Any]] = {
         "type": click.Choice(["es", "aoss"]),
         "help": "es (managed) or aoss (Serverless). [default: by host]",
     },
-    "ca_cert": {"metavar": "FILE", "help": "Certificates of a private authority."},
-    "client_cert": {"metavar": "FILE", "help": "Client certificate."},
-    "client_key": {"metavar": "FILE", "help": "The client certificate's key."},
+    "ca_cert": {"type": _FULL_PATH, "metavar": "FILE", "help": "Certificates of a private authority."},
+    "client_cert": {"type": _FULL_PATH, "metavar": "FILE", "help": "Client certificate."},
+    "client_key": {"type": _FULL_PATH, "metavar": "FILE", "help": "The client certificate's key."},
     "insecure": {"is_flag": True, "help": "Do not verify the server's certificate."},
     "timeout": {"type": POSITIVE, "metavar": "SECONDS", "help": "Time for one request. [default: 30]"},
 }
@@ -195,16 +197,19 @@ _queries = click.option("--queries", type=FILE, required=True, help="Queries wit
 _qrels = click.option("--qrels", type=FILE, required=True, help="Judgments, in BEIR or TREC form.")
 
 
-def judgments(command: Command) -> Command:
-    """The verb gets `judged`: the queries and the judgments, read."""
+def judgments(split: str) -> Decorator:
+    """The verb gets `judged`: the queries and the judgments, read. Of a BEIR folder it gets this split."""
 
-    @functools.wraps(command)
-    def run(*, queries: Path, qrels: Path, layout: dict[str, Any], **arguments: Any) -> Any:
-        from splade_os.formats.judgments import read_qrels, read_queries
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(*, queries: Path, qrels: Path, layout: dict[str, Any], **arguments: Any) -> Any:
+            from splade_os.formats.judgments import read_qrels, read_queries
 
-        return command(judged=(read_queries(queries, **layout), read_qrels(qrels, **layout)), **arguments)
+            return command(judged=(read_queries(queries, **layout), read_qrels(qrels, split, **layout)), **arguments)
 
-    return _queries(_qrels(text_layout(run)))
+        return _queries(_qrels(text_layout(run)))
+
+    return decorate
 
 
 def stored_index(command: Command) -> Command:

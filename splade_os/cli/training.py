@@ -78,5 +78,6 @@ def resumable_run() -> Iterator[None]:
 
 def print_before_and_after(record: dict[str, Any]) -> None:
     if record["after"]:
-        rows = [[name, record["before"][name], value] for name, value in record["after"].items()]
-        print_table(["", "before", "after"], rows, f"On {record['validation_queries']} held-out queries")
+        columns = [column for column in ("before", "retriever", "after") if column in record]
+        rows = [[name, *(record[column][name] for column in columns)] for name in record["after"]]
+        print_table(["", *columns], rows, f"On {record['validation_queries']} held-out queries")

@@ -8,7 +8,7 @@ from typing import Any
 
 from splade_os.errors import InputError
 from splade_os.formats.documents import ERROR_KEY, UNPARSED_KEY, Record, spelling, to_document
-from splade_os.formats.files import as_text, create, open_bytes
+from splade_os.formats.files import as_text, create, find_in, open_bytes
 from splade_os.formats.records import RecordReader
 from splade_os.formats.shapes import QRELS, QUERIES
 from splade_os.vectors import Query
@@ -35,9 +35,13 @@ def read_queries(path: str | os.PathLike[str], **layout: Any) -> dict[str, Query
     return queries
 
 
-def read_qrels(path: str | os.PathLike[str], **layout: Any) -> Qrels:
-    """BEIR's `query document grade` under a header, or TREC's `query 0 document grade`."""
+def read_qrels(path: str | os.PathLike[str], split: str = "test", **layout: Any) -> Qrels:
+    """BEIR's `query document grade` under a header, or TREC's `query 0 document grade`. `split` is for a BEIR folder."""
     qrels: Qrels = {}
+    if (folder := Path(path, "qrels")).is_dir():
+        path = find_in(folder, f"{split}.tsv") or folder / f"{split}.tsv"
+    elif Path(path).is_dir():
+        raise InputError(f"{path} is a folder with no qrels/{split}.tsv. Name the file of judgments.")
     reader = RecordReader([path], QRELS, **layout)
     for record in _unbroken(reader):
         named = record if "grade" in record else {QRELS.field_for(key): value for key, value in record.items()}

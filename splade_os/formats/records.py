@@ -21,7 +21,8 @@ from splade_os.formats.text import MAX_RECORD_CHARACTERS, TOO_LONG, Placed, Text
 from splade_os.streams import chunks
 
 _PEEKED_RECORDS, _PEEKED_CHARACTERS = 1000, 2**25
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON_START = re.compile(r'^\s*(\[\s*)?\{\s*"', re.MULTILINE)
+_SNIFFED_CHARACTERS = 4096
 
 
 class RecordReader:
@@ -97,7 +98,9 @@ class RecordReader:
         if source.is_one_document:
             return [_whole(text, source.name)]
         may_be_prose = suffix in TEXT_SUFFIXES and self._shape == DOCUMENTS and not (layout.delimiter or layout.columns)
-        if suffix in JSON_SUFFIXES or _JSON_START.match(text.head):
+        # With no suffix to go by, a broken first line must not hide that the rest is JSON.
+        look_for = _JSON_START.match if suffix else _JSON_START.search
+        if suffix in JSON_SUFFIXES or look_for(text.head[:_SNIFFED_CHARACTERS]):
             return json_records(text, {"id", "_id", layout.id_field or "id"})
         table = read_table(text, self._shape, replace(layout, delimiter="\t") if may_be_prose else layout)
         if may_be_prose and (table is None or len(table.fields) < 2):

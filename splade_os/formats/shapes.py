@@ -11,7 +11,8 @@ from splade_os.formats.documents import BODY_FIELDS
 
 @dataclass(frozen=True)
 class Shape:
-    beir_file: str
+    # The file that a folder stands for, if it has one.
+    usual_file: str
     # Each field, and a pattern for the headers that mean it.
     headers: dict[str, str]
     # The fields of a table with no header, by its width.
@@ -33,7 +34,7 @@ QUERIES = Shape(
     {2: ("id", "text"), 1: ("text",)},
 )
 QRELS = Shape(
-    "qrels/test.tsv",
+    "qrels.tsv",
     {"query": "qid|query(id)?|topic", "document": "(corpus|doc|document)(id|no)?", "grade": "score|rel.*|grade|label"},
     {3: ("query", "document", "grade"), 4: ("query", "round", "document", "grade")},
 )

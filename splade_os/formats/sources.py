@@ -41,8 +41,8 @@ def sources_of(path: Path, shape: Shape) -> list[Source]:
 
 
 def _in_folder(folder: Path, shape: Shape) -> list[Source]:
-    if beir := find_in(folder, shape.beir_file):
-        return [Source(beir, beir.name)]
+    if usual := find_in(folder, shape.usual_file):
+        return [Source(usual, usual.name)]
     names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
     data = [name for name in names if plain_suffix(name) in _DATA_SUFFIXES and not name.name.startswith("_")]
@@ -51,7 +51,7 @@ def _in_folder(folder: Path, shape: Shape) -> list[Source]:
     if data and any(name.stem.upper() not in ("README", "LICENSE") for name in texts):
         raise InputError(f"{folder} holds both text files and data files. Choose with a pattern, such as '**/*.txt'.")
     if len({plain_suffix(name) for name in data}) > 1 or not (data or texts):
-        raise InputError(f"{folder} has no {shape.beir_file}, and is no folder of one kind of file. Name the files.")
+        raise InputError(f"{folder} has no {shape.usual_file}, and is no folder of one kind of file. Name the files.")
     if others := sorted({*names} - {*data, *texts} - {name for name in names if name.name.startswith("_")}):
         log.warning("%d files in %s are of other kinds and are left out, such as %s.", len(others), folder, others[0])
     return [Source(folder / name, name.as_posix(), is_one_document=not data) for name in data or texts]

@@ -24,16 +24,20 @@ from splade_os.training.defaults import CORPUS_SIZE, DEFAULT_TEACHER, DRAWN_QUER
 from splade_os.training.drawn_queries import Drawn, draw_queries
 from splade_os.training.mining import mine
 from splade_os.training.runs import RunFolder
-from splade_os.training.settings import Settings, parse_settings
+from splade_os.training.settings import Settings, parse_settings, usual_learning_rate
 from splade_os.training.teacher import Teacher
 from splade_os.training.train import load_base, train
 
 log = logging.getLogger(__name__)
 
 _FEWEST_QUERIES, _MOST_HELD_OUT, _ONE_QUERY_IN = 20, 120, 5
+_NEGATIVES_OF_LOGGED = 3
 _DEPTH, _HITS, _TOP_GRADE = 15, 10, 5
 # Two-sided, so a model that is no better is recommended one time in ten.
 _HIGHEST_P_VALUE = 0.2
+# Made-up queries do harm when learnt closely, and so do the teacher's margins on them: only its order is used.
+_SETTINGS: dict[str, Any] = {"loss": "ranking", "lambda_query": 1e-3, "lambda_document": 1e-3, "validation_queries": 0}
+_LEARNING_RATE_SHARE = 0.4
 
 Rankings = list[list[str]]
 
@@ -61,11 +65,10 @@ def adapt(
         return record
     base, judge = load_base(present, asked, runtime), Teacher.load(teacher, runtime)
     sample = run.work / "sample.json"
-    documents = read_json(sample) if sample.exists() else corpus.sample(corpus_size, asked.seed)
-    texts = {key: " ".join(fields) for key, fields in documents.items()}
-    drawn = _queries(documents, logged, query_count, asked.seed)
+    texts = read_json(sample) if sample.exists() else corpus.sample(corpus_size, asked.seed)
+    drawn = _queries(texts, logged, query_count, asked.seed)
     run.claim()
-    stages.saved(sample, lambda: documents)
+    stages.saved(sample, lambda: texts)
     name = stages.temporary_name(run.work)
     split = min(_MOST_HELD_OUT, len(drawn) // _ONE_QUERY_IN)
     held_out, triples = drawn[:split], run.work / "mined.jsonl"
@@ -77,8 +80,9 @@ def adapt(
 
     before = stages.saved(run.work / "before.json", mine_and_rank)
     parts = stages.labelled(triples, judge)
-    settings.setdefault("validation_queries", 0)
-    train(parts, base, run.path, runtime=runtime, **settings)
+    confirmed = stages.saved_triples(run.work / "confirmed.jsonl", lambda: _confirmed(parts, may_swap=bool(logged)))
+    gentle = {"learning_rate": _LEARNING_RATE_SHARE * usual_learning_rate(base.document_model.tower.width)}
+    train(confirmed, base, run.path, runtime=runtime, **_SETTINGS | gentle | settings)
     kept = {key: getattr(present.recipe, key) for key in ("max_length", "truncate", "prune")}
     with corpus.temporary(texts, SpladeEncoder.from_pretrained(run.path, **kept, **asdict(runtime)), name) as copy:
         after = _rankings(copy, held_out)
@@ -93,7 +97,7 @@ def _present_encoder(corpus: Corpus, base_model: Location | None, runtime: Runti
     return corpus.sparse.encoder
 
 
-def _queries(documents: dict[str, list[str]], logged: list[str] | None, count: int, seed: int) -> list[Drawn]:
+def _queries(documents: dict[str, str], logged: list[str] | None, count: int, seed: int) -> list[Drawn]:
     if logged is None:
         found = list(islice(draw_queries(documents, seed), count))
     else:
@@ -104,16 +108,31 @@ def _queries(documents: dict[str, list[str]], logged: list[str] | None, count: i
 
 
 def _triples(copy: Corpus, queries: list[Drawn], settings: Settings) -> Iterator[Triple]:
-    """A logged query's first hit stands in for its positive. If that is wrong, the teacher's margin says so."""
+    """A logged query's first hit stands in for its positive. If that is wrong, the teacher says so."""
     logged = [each.query for each in queries if not each.source]
     first_hits = dict(zip(logged, copy.search(logged, 1, "hybrid"), strict=True))
     by_text = {each.query: each for each in queries}
     qrels = {text: dict.fromkeys(first_hits.get(text, [each.source]), 1) for text, each in by_text.items()}
     asked = {text: text for text in by_text}
     for triple in mine(
-        copy, asked, qrels, mode="hybrid", negatives=4 if logged else 1, depth=_DEPTH, seed=settings.seed
+        copy,
+        asked,
+        qrels,
+        mode="hybrid",
+        negatives=_NEGATIVES_OF_LOGGED if logged else 1,
+        depth=_DEPTH,
+        seed=settings.seed,
     ):
         yield replace(triple, positive=by_text[triple.query].rest or triple.positive)
+
+
+def _confirmed(parts: list[Path], may_swap: bool) -> Iterator[Triple]:
+    """Where the teacher prefers the negative, that becomes a logged query's positive. A drawn query is dropped."""
+    for each in stages.triples_in(parts):
+        if (margin := each.margin or 0) > 0:
+            yield each
+        elif margin and may_swap:
+            yield Triple(each.query, each.negative, each.positive, -margin)
 
 
 def _rankings(copy: Corpus, queries: list[Drawn]) -> Rankings:

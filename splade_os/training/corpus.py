@@ -66,17 +66,16 @@ class Corpus:
         """Of those documents that exist and have any."""
         found: dict[str, str] = {}
         for part in chunks(dict.fromkeys(ids), _PAGE):
-            page = self._fields(self._page({"query": {"ids": {"values": part}}}))
-            found |= {key: " ".join(fields) for key, fields in page.items()}
+            found |= self._texts(self._page({"query": {"ids": {"values": part}}}))
         return found
 
-    def sample(self, size: int, seed: int) -> dict[str, list[str]]:
-        """The text of each field by id, in random order: of all documents, if there are no more than `size`."""
-        found: dict[str, list[str]] = {}
+    def sample(self, size: int, seed: int) -> dict[str, str]:
+        """Texts by id, in random order: all of them, if there are no more than `size`."""
+        found: dict[str, str] = {}
         at_random = {"function_score": {"random_score": {"seed": seed, "field": "_seq_no"}}}
         body: dict[str, Any] = {"query": at_random, "sort": ["_score", "_doc"]}
         while len(found) < size and (page := self._page(body)):
-            found |= self._fields(page)
+            found |= self._texts(page)
             if len(page) < _PAGE or page[0].score == page[-1].score:
                 break
             # The last document comes again, and so does any that ties with it.
@@ -94,11 +93,6 @@ class Corpus:
     def _page(self, body: dict[str, Any]) -> list[Stored]:
         return self.cluster.search(self.name, body | {"size": _PAGE, "_source": self.text_fields}).docs
 
-    def _fields(self, hits: list[Stored]) -> dict[str, list[str]]:
-        found = {}
-        for hit in hits:
-            source = parsed(hit.source)
-            texts = (text_of(source, [path])[:_KEPT_CHARACTERS] for path in self.text_fields)
-            if fields := [text.encode(errors="replace").decode() for text in texts if text]:
-                found[hit.id] = fields
-        return found
+    def _texts(self, hits: list[Stored]) -> dict[str, str]:
+        texts = ((hit.id, text_of(parsed(hit.source), self.text_fields)[:_KEPT_CHARACTERS]) for hit in hits)
+        return {key: text.encode(errors="replace").decode() for key, text in texts if text}

@@ -1,6 +1,7 @@
 """DistilSPLADE-max: the paper's two stages."""
 
 import logging
+import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from itertools import islice
@@ -19,7 +20,7 @@ from splade_os.training.mining import mine
 from splade_os.training.runs import RunFolder
 from splade_os.training.settings import parse_settings
 from splade_os.training.teacher import Teacher, train_teacher
-from splade_os.training.train import load_base, train
+from splade_os.training.train import load_base, train, validate
 from splade_os.vectors import Query
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ def distill(
     log.info("Stage 1: a retriever%s, on BM25 triples.", "" if teacher else " and a cross-encoder")
     first = stages.saved_triples(run.work / "bm25.jsonl", lambda: mine(corpus, queries, qrels, **mining))
     shared = {name: value for name, value in settings.items() if name not in _FOR_THE_LAST_STAGE}
-    retriever = train(first, base, run.work / "retriever", runtime=runtime, **shared)
+    train(first, base, run.work / "retriever", runtime=runtime, **shared)
     judge = ready or Teacher.load(train_teacher(first, base_model, run.work / "teacher", asked, runtime), runtime)
 
     def harder() -> Iterator[Triple]:
@@ -72,12 +73,16 @@ def distill(
     parts = stages.labelled(stages.saved_triples(run.work / "sparse.jsonl", harder), judge)
     student = train(parts, base, run.path, runtime=runtime, **settings)
     summary = {name: student[name] for name in ("step", "validation_queries", "before", "after")}
-    return run.finish({**summary, "retriever": retriever["after"], "labels": "model-labelled"})
+    # With few triples the last model can be the worse one, so the first stage's are measured alike, and kept.
+    summary["retriever"] = validate(run.work / "retriever", parts, asked, runtime)
+    for name in ("retriever",) if teacher else ("retriever", "teacher"):
+        shutil.copytree(run.work / name, run.path / name, dirs_exist_ok=True)
+    return run.finish({**summary, "labels": "model-labelled"})
 
 
 def _bounded(corpus: Corpus, queries: list[str], size: int) -> dict[str, str]:
     """A random sample of a large index holds few hard negatives, so half of it is what BM25 finds."""
-    sample = {key: " ".join(fields) for key, fields in corpus.sample(size + 1, 0).items()}
+    sample = corpus.sample(size + 1, 0)
     if len(sample) <= size:
         return sample
     asked = queries[: size // 2]

@@ -19,16 +19,13 @@ class Drawn(NamedTuple):
     rest: str
 
 
-def draw_queries(documents: Mapping[str, list[str]], seed: int) -> Iterator[Drawn]:
-    """Titles, sentences and parts of sentences, going round the documents until they give few new ones.
-
-    Each document is the texts of its fields.
-    """
+def draw_queries(documents: Mapping[str, str], seed: int) -> Iterator[Drawn]:
+    """Runs of a few words, going round the documents until they give few new ones."""
     chance, seen = random.Random(seed), set[str]()
     while True:
         before = len(seen)
-        for key, fields in documents.items():
-            drawn = _draw(key, fields, chance)
+        for key, text in documents.items():
+            drawn = _draw(key, text, chance)
             if drawn and drawn.query not in seen:
                 seen.add(drawn.query)
                 yield drawn
@@ -36,16 +33,11 @@ def draw_queries(documents: Mapping[str, list[str]], seed: int) -> Iterator[Draw
             return
 
 
-def _draw(key: str, fields: list[str], chance: random.Random) -> Drawn | None:
-    text = " ".join(fields)
-    if len(fields) > 1 and _SHORTEST <= len(fields[0]) <= _LONGEST and chance.random() < 1 / 3:
-        return Drawn(fields[0], key, " ".join(fields[1:]))
-    sentences = [each for field in fields for each in _SENTENCE_END.split(field[:_REACH]) if len(each) >= _SHORTEST]
+def _draw(key: str, text: str, chance: random.Random) -> Drawn | None:
+    sentences = [each for each in _SENTENCE_END.split(text[:_REACH]) if len(each.strip()) >= _SHORTEST]
     if not sentences:
         return None
     sentence = chance.choice(sentences)
-    words, query = sentence.split(), sentence
-    if len(sentence) > _LONGEST or len(sentences) == 1 or chance.random() < 1 / 2:
-        length = chance.randint(*_SPAN_WORDS)
-        query = " ".join(words[chance.randint(0, max(0, len(words) - length)) :][:length])[:_LONGEST]
-    return Drawn(query, key, text.replace(sentence, "", 1).strip() or text) if query.strip() else None
+    words, length = sentence.split(), chance.randint(*_SPAN_WORDS)
+    query = " ".join(words[chance.randint(0, max(0, len(words) - length)) :][:length])[:_LONGEST]
+    return Drawn(query, key, text.replace(sentence, "", 1).strip() or text)

@@ -119,6 +119,7 @@ def _arguments(settings: Settings, folder: Path, runtime: Runtime, validates: bo
         save_total_limit=3,
         metric_for_best_model="choice" if validates else None,
         report_to="none",
+        log_level="error",
         disable_tqdm=True,
         remove_unused_columns=False,
         dataloader_pin_memory=False,

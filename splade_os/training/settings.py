@@ -21,8 +21,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     regulariser: Literal["flops", "l1"] = "flops"
     lambda_query: _Strength | None = None
     lambda_document: _Strength | None = None
-    # The defaults of the two lambdas are then those that the authors published.
-    published_lambdas: bool = False
     epochs: _Positive = 1.0
     steps: _Count | None = None
     batch_size: _Count = 16
@@ -48,13 +46,11 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ramp": 50_000 / 150_000,
         "max_gradient_norm": 0,
         "max_length": 256,
-        "published_lambdas": True,
     }
 }
 
-# For queries and documents. Squared margins are far larger than a cross-entropy, so each loss has its own.
-_LAMBDAS = {"ranking": (1e-3, 1e-3), "margin_mse": (0.02, 0.02)}
-_PUBLISHED_LAMBDAS = {"ranking": (3e-4, 1e-4), "margin_mse": (0.5, 0.4)}
+# The authors', for queries and documents. Squared margins are far larger than a cross-entropy.
+_LAMBDAS = {"ranking": (3e-4, 1e-4), "margin_mse": (0.5, 0.4)}
 _PAPER_LEARNING_RATE, _PAPER_WIDTH = 2e-5, 768
 
 
@@ -73,19 +69,22 @@ def parse_settings(preset: str | None = None, **given: Any) -> Settings:
         raise InputError(f"Unusable training setting: {error}. See docs/training.md for the choices.") from error
 
 
+def usual_learning_rate(width: int) -> float:
+    """The paper's at its width. A narrower model needs, and bears, larger steps: 2.5e-4 did best at 128."""
+    return float(f"{_PAPER_LEARNING_RATE * (_PAPER_WIDTH / width) ** 1.4:.1e}")
+
+
 def completed(settings: Settings, *, has_margins: bool, width: int, steps_an_epoch: float) -> Settings:
     loss = settings.loss or ("margin_mse" if has_margins else "ranking")
     if loss == "margin_mse" and not has_margins:
         raise InputError(
             "MarginMSE needs a teacher's margin on every triple. Use `splade-os distill`, or loss=ranking."
         )
-    lambdas = (_PUBLISHED_LAMBDAS if settings.published_lambdas else _LAMBDAS)[loss]
     defaults = {
         "loss": loss,
-        "lambda_query": lambdas[0],
-        "lambda_document": lambdas[1],
-        # A narrower model needs, and bears, larger steps.
-        "learning_rate": _PAPER_LEARNING_RATE * _PAPER_WIDTH / width,
+        "lambda_query": _LAMBDAS[loss][0],
+        "lambda_document": _LAMBDAS[loss][1],
+        "learning_rate": usual_learning_rate(width),
         "steps": max(1, round(settings.epochs * steps_an_epoch)),
     }
     return msgspec.structs.replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})

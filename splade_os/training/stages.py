@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +30,18 @@ def saved(file: Path, make: Callable[[], Any]) -> Any:
 
 def saved_triples(file: Path, make: Callable[[], Iterable[Triple]]) -> Path:
     if not file.exists():
-        log.info("Mined %s triples.", f"{write_triples(file, make()):,}")
+        log.info("%s triples are in %s.", f"{write_triples(file, make()):,}", file.name)
     return file
+
+
+def triples_in(files: list[Path]) -> Iterator[Triple]:
+    return (each for each in read_triples(files) if isinstance(each, Triple))
 
 
 def labelled(triples: Path, teacher: Teacher) -> list[Path]:
     """The triples with the teacher's margins, in parts, so that little is lost to an interruption."""
     parts, done = [], 0
-    for chunk in chunks((each for each in read_triples([triples]) if isinstance(each, Triple)), _TRIPLES_A_PART):
+    for chunk in chunks(triples_in([triples]), _TRIPLES_A_PART):
         done += len(chunk)
         parts.append(triples.with_name(f"labelled-{done}.jsonl"))
         if not parts[-1].exists():

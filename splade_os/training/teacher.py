@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from splade_os.encoding.runtime import Runtime, best_device, usable_cores
 from splade_os.encoding.torch_model import load_model
 from splade_os.errors import ModelError
 from splade_os.formats.triples import Triple
-from splade_os.streams import chunks
+from splade_os.streams import chunks, overlapped
 from splade_os.training.defaults import DEFAULT_TEACHER
 from splade_os.training.loop import fit
 from splade_os.training.runs import RunFolder
@@ -28,7 +29,7 @@ from splade_os.training.train import planned
 log = logging.getLogger(__name__)
 
 _MAX_LENGTH = 256
-_CPU_PAIRS, _GPU_PAIRS = 4, 256
+_GPU_PAIRS = 256
 
 
 class Teacher:
@@ -53,11 +54,18 @@ class Teacher:
     def scores(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
         """A pair that comes twice is scored once."""
         distinct = sorted(dict.fromkeys(pairs), key=lambda pair: len(pair[0]) + len(pair[1]))
-        device = self.model.device.type
-        known: dict[tuple[str, str], float] = {}
-        with torch.no_grad(), torch.autocast(device, torch.float16, enabled=device == "cuda"):
-            for batch in chunks(distinct, _CPU_PAIRS if device == "cpu" else _GPU_PAIRS):
-                known.update(zip(batch, self._logits(batch).tolist(), strict=True))
+        on_cpu, threads = self.model.device.type == "cpu", torch.get_num_threads()
+        batches = map(self._inputs, chunks(distinct, 1 if on_cpu else _GPU_PAIRS))
+
+        def score(inputs: dict[str, Tensor]) -> list[float]:
+            # A pair to each core is faster than all cores on each pair.
+            torch.set_num_threads(1 if on_cpu else threads)
+            with torch.no_grad(), torch.autocast("cuda", torch.float16, enabled=self.model.device.type == "cuda"):
+                return self.model(**inputs).logits[:, 0].tolist()
+
+        scores = list(chain.from_iterable(overlapped(score, batches, threads if on_cpu else 1)))
+        torch.set_num_threads(threads)
+        known = dict(zip(distinct, scores, strict=True))
         return [known[pair] for pair in pairs]
 
     def with_margins(self, triples: Iterable[Triple]) -> Iterator[Triple]:
@@ -66,7 +74,7 @@ class Teacher:
         return (replace(each, margin=round(scores[2 * at] - scores[2 * at + 1], 4)) for at, each in enumerate(triples))
 
     def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> tuple[Tensor, dict[str, Tensor]]:
-        positive, negative = self._logits(_pairs(batch), wrapper).view(-1, 2).T
+        positive, negative = (wrapper or self.model)(**self._inputs(_pairs(batch))).logits.float().view(-1, 2).T
         loss = torch.nn.functional.softplus(negative - positive).mean()
         return loss, {"ranking_loss": loss}
 
@@ -77,13 +85,12 @@ class Teacher:
     def check(self, figures: dict[str, float], step: int) -> None:
         """A cross-encoder has no vectors that could go wrong."""
 
-    def _logits(self, pairs: Sequence[tuple[str, str]], wrapper: Any = None) -> Tensor:
+    def _inputs(self, pairs: Sequence[tuple[str, str]]) -> dict[str, Tensor]:
         queries, documents = map(list, zip(*pairs, strict=True))
         inputs = self.tokenizer(
             queries, documents, truncation=True, max_length=self._max_length, padding=True, return_tensors="np"
         )
-        tensors = {name: torch.from_numpy(array).to(self.model.device) for name, array in inputs.items()}
-        return (wrapper or self.model)(**tensors).logits[:, 0].float()
+        return {name: torch.from_numpy(array).to(self.model.device) for name, array in inputs.items()}
 
 
 def _pairs(triples: Iterable[Triple]) -> list[tuple[str, str]]:

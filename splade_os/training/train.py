@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import torch
 
 from splade_os.encoding.checkpoint import Tower, read_checkpoint
 from splade_os.encoding.encoder import Location, SpladeEncoder
-from splade_os.encoding.runtime import Runtime
+from splade_os.encoding.runtime import Runtime, best_device
 from splade_os.errors import InputError
 from splade_os.training.card import plot_history, write_card
 from splade_os.training.data import TrainingData, survey
@@ -65,6 +66,15 @@ def train(
     plot_history(fitted.history, run.path / "training.png")
     write_card(run.path, record)
     return run.finish(record)
+
+
+def validate(model: Location, files: list[Path], settings: Settings, runtime: Runtime) -> dict[str, float]:
+    """Any model's figures on the queries that a run on these triples holds out."""
+    held_out = survey(files, {}, settings.validation_queries).held_out
+    objective = SpladeObjective(Student(load_base(model, settings, runtime)), settings)
+    objective.model.to(runtime.device or best_device())
+    with torch.no_grad():
+        return objective.validate(held_out) if held_out else {}
 
 
 def load_base(model: Location | SpladeEncoder, settings: Settings, runtime: Runtime) -> SpladeEncoder:

@@ -38,6 +38,10 @@ def masked_lm(model_type="bert", seed=0, vocab_size=len(VOCABULARY), **settings)
     return model
 
 
+def cross_encoder():
+    return transformers.BertForSequenceClassification(masked_lm(num_labels=1, initializer_range=0.3).config)
+
+
 def save(folder, model=None, tokenizer=None):
     (model or masked_lm()).save_pretrained(folder)
     (tokenizer or bert_tokenizer()).save_pretrained(folder)
