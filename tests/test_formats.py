@@ -17,6 +17,7 @@ def saved(tmp_path, name, text):
     "text",
     [
         "query-id\tcorpus-id\tscore\n007\td1\t2\n8\tNA\t0\n",
+        "Query ID\tCorpus ID\tScore\n007\td1\t2\n8\tNA\t0\n",
         "007 0 d1 2\r\n\r\n8 Q0 NA 0",
         "\ufeffJudgments of 2020\n\nScore;Query ID;Doc_ID;Note\n2,0;007;d1;\n;;;\n0;8;NA;unsure\n",
         '"007","d1","2"\n"8","NA","0"\n',
@@ -51,6 +52,11 @@ def test_a_beir_folder_never_gives_its_test_split_for_training(tmp_path):
     assert read_qrels(tmp_path) == {"q1": {"d1": 1}}
     with pytest.raises(InputError, match=r"train\.tsv"):
         read_qrels(tmp_path, "train")
+
+
+def test_a_text_is_never_taken_for_an_id(tmp_path):
+    with pytest.raises(InputError, match="add one: id, text"):
+        read_queries(saved(tmp_path, "q.tsv", "how bees fly\t12\nwhat cats eat\t7\n"))
 
 
 def test_a_query_log_has_one_bare_query_a_line(tmp_path):

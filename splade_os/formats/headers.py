@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from splade_os.errors import InputError
 from splade_os.formats.rows import ANY_SPACE, Dialect, Row, filled, rows
-from splade_os.formats.shapes import DOCUMENTS, QRELS, Layout, Shape
+from splade_os.formats.shapes import DOCUMENTS, QRELS, TRIPLES, Layout, Shape
 from splade_os.formats.text import Text, is_decoded
 
 _ROWS_BEFORE_HEADER, _ROWS_LOOKED_AT = 10, 200
@@ -32,7 +32,7 @@ def read_table(text: Text, shape: Shape, layout: Layout) -> Table | None:
         view = max(views.values(), key=lambda each: each.widths[len(fields)])
         return Table(view.dialect(has_header=False), fields)
     named = [(view.known_header(), view) for view in views.values()]
-    (known, _, row), view = max(named, key=lambda pair: pair[0][:2])
+    (known, _, row), view = max(named, key=lambda pair: (pair[0][0], 1 < pair[0][1] == pair[1].width, pair[0][1]))
     if row and (filled(row.cells) > 1 or (known and all(each.width < 2 for each in views.values()))):
         return view.under(row)
     tables = (table for each in views.values() for table in each.guesses())
@@ -82,7 +82,7 @@ class _View:
             return
         keyed = [row for row in self._rows if row.cells and filled(row.cells) > 1 and len(row.cells[0].split()) == 1]
         starts_with_ids = 2 * len(keyed) >= len(self._rows)
-        may_start_with_text = self._delimiter == "\t" and self._shape != DOCUMENTS
+        may_start_with_text = self._delimiter == "\t" and (self.width == 1 or self._shape == TRIPLES)
         if (fields := self._shape.headerless.get(self.width)) and (starts_with_ids or may_start_with_text):
             if self._shape == DOCUMENTS and "url" in fields and "://" not in first.cells[1]:
                 return

@@ -36,7 +36,7 @@ def read_queries(path: str | os.PathLike[str], **layout: Any) -> dict[str, Query
 
 
 def read_qrels(path: str | os.PathLike[str], split: str = "test", **layout: Any) -> Qrels:
-    """BEIR's `query document grade` under a header, or TREC's `query 0 document grade`. `split` is for a BEIR folder."""
+    """BEIR's `query document grade`, or TREC's `query 0 document grade`. `split` is for a BEIR folder."""
     qrels: Qrels = {}
     if (folder := Path(path, "qrels")).is_dir():
         path = find_in(folder, f"{split}.tsv") or folder / f"{split}.tsv"

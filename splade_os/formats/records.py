@@ -115,7 +115,8 @@ class RecordReader:
     def _no_table(self, text: Text) -> list[Placed]:
         if not text.head.strip():
             return []
-        cause = "it is neither JSON nor a table with a header. Give --columns to name its columns, or --delimiter."
+        fix = "give --columns" if self._shape == DOCUMENTS else f"add one: {', '.join(self._shape.headers)}"
+        cause = f"it is neither JSON nor a table with a header. Check --delimiter, or {fix}."
         raise InputError(f"Cannot read {text.path}: {cause if is_decoded(text.head) else text.wrong_encoding}")
 
 

@@ -22,7 +22,7 @@ def table_records(text: Text, table: Table) -> Iterator[Placed]:
         elif cells is None or not is_decoded(content):
             yield text.broken(number, "a quote is left open, or stands in the middle of a cell. Correct it.", content)
         elif len(cells) < fewest or (len(cells) > fewest and filled(cells) > fewest):
-            reason = f"expected {fewest} cells, not {len(cells)}. Correct the line, or give --delimiter or --columns."
+            reason = f"expected {fewest} cells, not {len(cells)}. Correct the line, or check --delimiter."
             yield text.broken(number, reason, content)
         elif cells != table.header:
             record: dict[str, Any] = {name: cell for name, cell in zip(fields, cells, strict=False) if cell}

@@ -9,6 +9,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
 _SHORTEST, _LONGEST = 12, 250
 # About one window: a query from further on would ask for text that training never reads.
 _REACH = 1200
+_MOST_OF_A_DOCUMENT = 3
 _SPAN_WORDS = (3, 10)
 
 
@@ -20,17 +21,13 @@ class Drawn(NamedTuple):
 
 
 def draw_queries(documents: Mapping[str, str], seed: int) -> Iterator[Drawn]:
-    """Runs of a few words, going round the documents until they give few new ones."""
+    """Distinct runs of a few words: one from each document, and then the next."""
     chance, seen = random.Random(seed), set[str]()
-    while True:
-        before = len(seen)
-        for key, text in documents.items():
-            drawn = _draw(key, text, chance)
-            if drawn and drawn.query not in seen:
-                seen.add(drawn.query)
-                yield drawn
-        if len(seen) - before <= len(documents) // 10:
-            return
+    for key, text in [*documents.items()] * _MOST_OF_A_DOCUMENT:
+        drawn = _draw(key, text, chance)
+        if drawn and drawn.query not in seen:
+            seen.add(drawn.query)
+            yield drawn
 
 
 def _draw(key: str, text: str, chance: random.Random) -> Drawn | None:
