@@ -24,6 +24,7 @@ from tests.support import toys
 from tests.support.indexes import eventually, jsonl, own_fields, owned_index, read_jsonl, sources, spawn
 from tests.support.isolation import forwarding, isolated
 from tests.support.proxy import RESET, proxy
+from tests.support.servers import free_port
 from tests.support.shared import ROOT
 
 
@@ -116,6 +117,11 @@ def test_ray_redoes_the_part_of_a_lost_node(url, client, name, toy, encoder, tmp
     assert_holds(client, name, records, encoder)
     assert_holds(client, f"{name}-live", records[:200], encoder)
     assert sorted(record["n"] for record in RecordReader([tmp_path / "out.jsonl.gz"])) == list(range(1600))
+
+
+def test_a_ray_address_that_does_not_answer_is_refused(cli, toy, tmp_path):
+    command = ["encode", jsonl(tmp_path / "in.jsonl", corpus(1)), "-o", "out.jsonl", "--model", toy]
+    assert "Cannot join Ray" in cli(*command, "--ray", f"127.0.0.1:{free_port()}", status=1)
 
 
 def test_ray_workers_follow_the_clusters_resources():

@@ -2,32 +2,14 @@
 
 import atexit
 import gc
+from importlib import import_module
 
 import click
 
-from splade_os.cli import (
-    adapt,
-    backfill,
-    dashboards,
-    demo,
-    distill,
-    encode,
-    evaluate,
-    expand,
-    explain,
-    index,
-    inspect,
-    local,
-    mine,
-    remove,
-    search,
-    serve,
-    status,
-    switch,
-    train,
-    tune,
-)
 from splade_os.errors import SpladeError
+
+_VERBS = """adapt backfill dashboards demo distill encode evaluate expand explain index inspect local mine remove
+search serve status switch train tune"""
 
 
 class _Commands(click.Group):
@@ -55,26 +37,5 @@ def main() -> None:
     """
 
 
-for _verb in (
-    adapt,
-    backfill,
-    dashboards,
-    demo,
-    distill,
-    encode,
-    evaluate,
-    expand,
-    explain,
-    index,
-    inspect,
-    local,
-    mine,
-    remove,
-    search,
-    serve,
-    status,
-    switch,
-    train,
-    tune,
-):
-    main.add_command(_verb.command)
+for _verb in _VERBS.split():
+    main.add_command(import_module(f"{__name__}.{_verb}").command)

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from splade_os.cli import options, training
+from splade_os.cli.jobs import interruptible
 from splade_os.cli.terminal import print_json, say
 from splade_os.training.defaults import DEFAULT_TEACHER, DRAWN_QUERIES
 
@@ -37,7 +38,7 @@ def command(
     log = [text for text in read_queries(queries, **layout).values() if isinstance(text, str)] if queries else None
     from splade_os.training.adaptation import adapt
 
-    with training.resumable_run():
+    with interruptible():
         record = adapt(corpus, output, queries=log, **asked, **settings)
         (print_json if as_json else lambda each: _print_verdict(each, corpus, output))(record)
 

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from splade_os.cli import options, training
+from splade_os.cli.jobs import interruptible
 from splade_os.cli.terminal import note, print_json
 
 
@@ -28,7 +29,7 @@ def command(*, corpus: Any, judged: Any, output: Path, settings: dict[str, Any],
     parse_settings(**settings)
     from splade_os.training.distillation import distill
 
-    with training.resumable_run():
+    with interruptible():
         record = distill(corpus, judged[0], judged[1], output=output, **asked, **settings)
         (print_json if as_json else training.print_before_and_after)(record)
         note(f"The model is in {output}. Use it with --model.")

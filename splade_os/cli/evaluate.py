@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from splade_os.cli import options
+from splade_os.cli.jobs import interruptible
 from splade_os.cli.terminal import note, print_json, print_table, say
 
 _COUNTS = ("won", "lost")
@@ -74,7 +75,8 @@ def _sweep(index: Any, judged: Any, shared: dict[str, Any], asked: dict[str, Any
         )
     if asked["plot"] and asked["plot"].suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.UsageError("The plot's name must end in .png, .svg or .pdf.")
-    table = sweep(index, *judged, levels=asked["sweep"], **shared)
+    with interruptible():
+        table = sweep(index, *judged, levels=asked["sweep"], **shared)
     if asked["plot"]:
         plot_sweep(table, asked["plot"])
     return table

@@ -21,8 +21,8 @@ _LOG_LINE_SECONDS = 10
 
 
 @contextmanager
-def interruptible() -> Iterator[list[int]]:
-    """Ctrl-C or SIGTERM ends the block cleanly, and is added to the list. A second one ends the process."""
+def interruptible() -> Iterator[None]:
+    """Ctrl-C or SIGTERM unwinds the block, and then ends the command. A second one ends it at once."""
     stopped_by: list[int] = []
 
     def interrupt(number: int, _: Any) -> None:
@@ -32,10 +32,10 @@ def interruptible() -> Iterator[list[int]]:
 
     handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield stopped_by
+        yield
     except KeyboardInterrupt:
-        stopped_by.append(signal.SIGINT)
         note("Stopped. Run the command again to finish.")
+        sys.exit(128 + next(iter(stopped_by), signal.SIGINT))
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
@@ -58,17 +58,17 @@ def watched_job(verb: str, total: Callable[[], int | None], failures: Path | Non
     report, progress = Report(on_outcome), _Progress(total)
     started = True
     try:
-        with interruptible() as stopped_by:
+        with interruptible():
             yield report
-    except BaseException:
+    except Exception:
         started = report.read > 0
         raise
     finally:
         progress.close()
         if started:
             _summarise(report, failures, as_json, progress.seconds)
-    if stopped_by or report.failed:
-        sys.exit(128 + stopped_by[0] if stopped_by else 1)
+    if report.failed:
+        sys.exit(1)
 
 
 def _summarise(report: "Report", failures: Path, as_json: bool, seconds: float) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from splade_os.cli import options, training
+from splade_os.cli.jobs import interruptible
 from splade_os.cli.terminal import note, print_json
 
 
@@ -39,7 +40,7 @@ def command(
     from splade_os.training.loop import is_main_process
     from splade_os.training.train import train
 
-    with training.resumable_run():
+    with interruptible():
         record = train(triples, base_model, output, runtime=Runtime(**runtime), layout=layout, **settings)
         if is_main_process():
             (print_json if as_json else training.print_before_and_after)(record)

@@ -1,15 +1,12 @@
 """Options and output that the training verbs share."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from splade_os.cli import options
-from splade_os.cli.jobs import interruptible
 from splade_os.cli.terminal import print_table
 from splade_os.training import defaults
 
@@ -66,14 +63,6 @@ def corpus(command: options.Command) -> options.Command:
         return command(corpus=opened, runtime=Runtime(**runtime), **arguments)
 
     return options.text_fields(options.field(options.model_location(options.runtime(options.connection(run)))))
-
-
-@contextmanager
-def resumable_run() -> Iterator[None]:
-    with interruptible() as stopped_by:
-        yield
-    if stopped_by:
-        raise SystemExit(128 + stopped_by[0])
 
 
 def print_before_and_after(record: dict[str, Any]) -> None:

@@ -2,10 +2,12 @@
 
 import logging
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from splade_os.errors import InputError, SpladeError
 from splade_os.formats.outcomes import Report
@@ -15,6 +17,7 @@ from splade_os.jobs.tasks import Task
 log = logging.getLogger(__name__)
 
 _TRIES_OF_A_PART = 10
+_CONNECT_SECONDS = 10
 
 
 def run_on_ray(task: Task, address: str, report: Report) -> None:
@@ -83,9 +86,12 @@ def _connected(address: str) -> Iterator[Any]:
     except ImportError as error:
         raise InputError("--ray needs Ray. Install this package with its [ray] extra.") from error
     try:
+        # Ray itself would try an address that does not answer for many minutes.
+        if (where := urlsplit(address if "://" in address else f"//{address}")).port:
+            socket.create_connection((where.hostname, where.port), _CONNECT_SECONDS).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError) as error:
-        raise InputError(f"Cannot join the Ray cluster ({error}). Run this on one of its nodes.") from error
+        raise InputError(f"Cannot join Ray ({error}). Check --ray, and run this on a node of its cluster.") from error
     try:
         yield ray
     finally:

@@ -81,8 +81,9 @@ def adapt(
     before = stages.saved(run.work / "before.json", mine_and_rank)
     parts = stages.labelled(triples, judge)
     confirmed = stages.saved_triples(run.work / "confirmed.jsonl", lambda: _confirmed(parts, may_swap=bool(logged)))
-    gentle = {"learning_rate": _LEARNING_RATE_SHARE * usual_learning_rate(base.document_model.tower.width)}
-    train(confirmed, base, run.path, runtime=runtime, **_SETTINGS | gentle | settings)
+    rate = round(_LEARNING_RATE_SHARE * usual_learning_rate(base.document_model.tower.width), 12)
+    settings = _SETTINGS | {"learning_rate": rate} | settings
+    train(confirmed, base, run.path, runtime=runtime, **settings)
     kept = {key: getattr(present.recipe, key) for key in ("max_length", "truncate", "prune")}
     with corpus.temporary(texts, SpladeEncoder.from_pretrained(run.path, **kept, **asdict(runtime)), name) as copy:
         after = _rankings(copy, held_out)
