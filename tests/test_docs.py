@@ -21,7 +21,7 @@ from tests.support.shared import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These run until stopped, need another server, or take minutes. They are parsed here, and run by their own tests.
-NOT_RUN = {"--follow", "serve", "local", "--ray", "--import", "--preset", "$DATA"}
+NOT_RUN = {"--follow", "serve", "local", "--ray", "--import", "--preset", "benchmarks.md"}
 FROM_SCRATCH = ("README.md", "live-index.md")
 
 
@@ -70,7 +70,7 @@ def test_examples(cli, client, name, team, page):
             exec(code, scope)
         for words in commands(code) if language == "sh" else ():
             words = ["0/4" if word.endswith("/4") else word for word in words]
-            parse(words) if NOT_RUN & {word.partition("/")[0] for word in words} else cli(*words)
+            parse(words) if NOT_RUN & {*words, page.name} else cli(*words)
 
 
 @pytest.mark.parametrize("verb", main.commands)

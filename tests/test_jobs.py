@@ -63,6 +63,7 @@ def test_a_bad_slice_is_refused(cli, text):
     assert "A slice is I/N" in cli("encode", "in.jsonl", "-o", "out.jsonl", "--slice", text, status=1)
 
 
+@pytest.mark.one_server
 def test_four_slices_started_at_once_on_a_new_index(url, client, name, toy, encoder, tmp_path):
     file = jsonl(tmp_path / "in.jsonl", records := corpus(600, repeats=200))
     common = ["--model", toy, "--url", url, "--json"]
@@ -167,6 +168,7 @@ def test_encode_resumes_after_a_kill(cli, toy, tmp_path):
 
 
 @pytest.mark.parametrize("output", ["out.jsonl.xz", "out.parquet"])
+@pytest.mark.one_server
 def test_two_steps_without_the_weights_give_the_same_index(cli, client, name, tmp_path, output):
     model = toys.save(tmp_path / "model")
     odd = [{"id": "007", "text": "cats", "n": "seven", "big": 2**70, "tags": ["a"], "gap": None}, {"title": "dogs"}]
@@ -183,6 +185,7 @@ def test_two_steps_without_the_weights_give_the_same_index(cli, client, name, tm
         assert {"id", "vector", "text", "n"} <= set(pyarrow.parquet.read_schema(output).names)
 
 
+@pytest.mark.one_server
 def test_vectors_keyed_by_token_id(cli, client, name, toy, tmp_path):
     cats, dot = toys.VOCABULARY.index("cats"), toys.VOCABULARY.index(".")
     vectors = [{str(cats): 150, str(dot): 20}, {"7": 100}, {"99999": 100}]
