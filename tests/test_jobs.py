@@ -112,7 +112,7 @@ def test_ray_redoes_the_part_of_a_lost_node(url, client, name, toy, encoder, tmp
             run = subprocess.run(isolated(*script), env=environment, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stderr
     results = json.loads(run.stdout.splitlines()[-1])
-    assert [result["status"] for result in results] == [0, 0, 0], results
+    assert [result["status"] for result in results] == [0, 0, 0], "".join(each["errors"] for each in results)
     assert "A worker was lost" in results[0]["errors"]
     assert [json.loads(result["output"])["read"] for result in results] == [1600, 200, 1600]
     assert_holds(client, name, records, encoder)

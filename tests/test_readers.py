@@ -107,6 +107,7 @@ def test_ms_marco_has_no_header_and_bare_quotes(tmp_path):
     texts = ['"An open quote', "text", 'he said "no"', '"Whole, in quotes"', 'closes here"', '"Both" ends "x"']
     content = "".join(f"{at}\t{text}\n" for at, text in enumerate(texts))
     assert read(tmp_path, "collection.tsv", content) == [{"id": str(at), "text": t} for at, t in enumerate(texts)]
+    assert read(tmp_path, "short.tsv", "a\tred cats\nb\tdogs\n")[0] == {"id": "a", "text": "red cats"}
     late = "".join(f"d{at}\tplain words\n" for at in range(9000)) + '1\t"open\n2\tmiddle\n3\tclosed"\n'
     assert [record["text"] for record in read(tmp_path, "late.tsv", late)[9000:]] == ['"open', "middle", 'closed"']
 
@@ -163,6 +164,7 @@ def test_another_encoding_names_its_option(cli, toy, tmp_path, encoding):
     ("name", "content", "message", "options"),
     [
         ("a.csv", "sku,blurb\n1,cats\n", "Fields found: blurb, sku", ["--text-field", "BLURB"]),
+        ("a.tsv", "NA\tcats\n007\tdogs\n", "--columns", ["--columns", "id,text"]),
         ("a.csv", "id^text\n1^cats\n", "--delimiter", ["--delimiter", "^"]),
         ("a.tsv", "1\t2020\tcats\n", "--columns", ["--columns", "id,year,text"]),
         ("a.json", '[{"text": "cats"},\n{"text": "do', "line 2: the JSON is broken or cut short", None),

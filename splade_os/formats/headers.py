@@ -21,6 +21,8 @@ class Table(NamedTuple):
     # Records start after this line.
     last_heading: int = 0
     header: list[str] | None = None
+    # The header has no name that we know.
+    is_guess: bool = False
 
 
 def read_table(text: Text, shape: Shape, layout: Layout) -> Table | None:
@@ -76,9 +78,9 @@ class _View:
         first = next((row for row in self._rows[:_ROWS_BEFORE_HEADER] if filled(row.cells) >= self.width), None)
         if first is None or first.cells is None or (self.width < 2 and self._delimiter != "\t"):
             return
-        is_wordy = all(map(_NAME.fullmatch, first.cells)) and not re.search(r"\d", first.cells[0])
-        if is_wordy and self._shape == DOCUMENTS and self.width > 1:
-            yield self.under(first)
+        is_like_the_rest = self._delimiter == "\t" and self.width == 2 and all(map(_is_wordy, self._rows))
+        if self._shape == DOCUMENTS and self.width > 1 and _is_wordy(first) and not is_like_the_rest:
+            yield self.under(first)._replace(is_guess=True)
             return
         keyed = [row for row in self._rows if row.cells and filled(row.cells) > 1 and len(row.cells[0].split()) == 1]
         starts_with_ids = 2 * len(keyed) >= len(self._rows)
@@ -110,6 +112,10 @@ class _View:
         if header in self._known_fields:
             return header
         return self._spellings.get(header.lower()) or self._shape.field_for(header)
+
+
+def _is_wordy(row: Row) -> bool:
+    return bool(row.cells and all(map(_NAME.fullmatch, row.cells)) and not re.search(r"\d", row.cells[0]))
 
 
 def _is_split_plainly(row: Row) -> bool:

@@ -1,5 +1,6 @@
 """One stream of records from any files that users bring."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,8 @@ from splade_os.formats.sources import JSON_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFF
 from splade_os.formats.tables import table_records
 from splade_os.formats.text import MAX_RECORD_CHARACTERS, TOO_LONG, Placed, Text, is_decoded
 from splade_os.streams import chunks
+
+log = logging.getLogger(__name__)
 
 _PEEKED_RECORDS, _PEEKED_CHARACTERS = 1000, 2**25
 _JSON_START = re.compile(r'^\s*(\[\s*)?\{\s*"', re.MULTILINE)
@@ -107,6 +110,10 @@ class RecordReader:
             return [_whole(text, source.name)]
         if table is None:
             return self._no_table(text)
+        if table.is_guess:
+            log.warning(
+                "Line %d of %s is taken as its header. If it has none, give --columns.", table.last_heading, source.path
+            )
         records = table_records(text, table)
         # A query with no id is known by its line.
         is_numbered = self._shape == QUERIES and "id" not in table.fields

@@ -24,14 +24,12 @@ def run_on_ray(task: Task, address: str, report: Report) -> None:
     # Ray prints its notices where --json belongs.
     with redirect_stdout(sys.stderr), _connected(address) as ray:
         from ray.util.queue import Queue
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         count, cpus, gpus = _workers([node["Resources"] for node in ray.nodes() if node["Alive"]], task.runtime)
         log.info("Running on %d Ray workers, each with %d CPUs%s.", count, cpus, " and a GPU" * gpus)
         parts = task.split([{"threads": cpus, "device": "cuda" if gpus else "cpu"}] * count)
-        # Beside the driver, so that it outlives any other node.
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        mailbox = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
+        # On the head node, which the cluster cannot outlive anyway.
+        mailbox = Queue(actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}})
         remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_TRIES_OF_A_PART)(_work)
         running = [remote.remote(part, at, mailbox) for at, part in enumerate(parts)]
 
@@ -46,7 +44,7 @@ def run_on_ray(task: Task, address: str, report: Report) -> None:
             inbox.read_until(is_done)
         except ray.exceptions.RayError as error:
             cause = str(error).strip().rpartition("\n")[2]
-            raise SpladeError(f"Ray gave up on a part ({cause}). Check that each node has splade-os.") from error
+            raise SpladeError(f"Ray gave up on a part ({cause}). Check its nodes, then run this again.") from error
         finally:
             for reference in running:
                 ray.cancel(reference)

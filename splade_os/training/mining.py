@@ -15,6 +15,8 @@ from splade_os.vectors import Query
 log = logging.getLogger(__name__)
 
 _QUERIES_AT_ONCE = 128
+# Some of those drawn may turn out to be copies of a positive.
+_SPARE = 2
 
 
 def mine(
@@ -29,28 +31,24 @@ def mine(
     candidates: Corpus | None = None,
 ) -> Iterator[Triple]:
     """For each positive, `negatives` triples drawn from its query's top `depth`, in `candidates` if that is given."""
-    positives = _positives(queries, qrels)
+    judged = _relevant_by_text(queries, qrels)
     chance, candidates, unused = random.Random(seed), candidates or corpus, 0
-    for batch in chunks(positives, _QUERIES_AT_ONCE):
-        known = corpus.texts(key for text in batch for key in positives[text].every_id)
-        rankings = candidates.search(batch, depth, mode)
-        # A few to spare, as some may turn out to be copies of a positive.
-        drawn = {
-            (text, pair): chance.sample(others, min(len(others), negatives + 2))
-            for text, ranking in zip(batch, rankings, strict=True)
-            for others in [[key for key in ranking if key not in positives[text].every_id]]
-            for pair in positives[text].pairs
-        }
-        texts = candidates.texts(key for keys in drawn.values() for key in keys)
-        answers = {text: {_plain(known[key]) for key in positives[text].every_id if key in known} for text in batch}
-        for (text, (query_id, positive)), keys in drawn.items():
-            usable = [
-                key for key in keys if positive in known and key in texts and _plain(texts[key]) not in answers[text]
-            ]
-            unused += not usable
-            for key in usable[:negatives]:
-                yield Triple(text, known[positive], texts[key], None, query_id, positive, key)
-    if unused == sum(len(each.pairs) for each in positives.values()):
+    for batch in chunks(judged, _QUERIES_AT_ONCE):
+        positives = corpus.texts(key for text in batch for _, key in judged[text])
+        drawn = {}
+        for text, ranking in zip(batch, candidates.search(batch, depth, mode), strict=True):
+            relevant = {key for _, key in judged[text]}
+            others = [key for key in ranking if key not in relevant]
+            drawn[text] = [chance.sample(others, min(len(others), negatives + _SPARE)) for _ in judged[text]]
+        texts = candidates.texts(key for lists in drawn.values() for keys in lists for key in keys)
+        for text in batch:
+            answers = {_plain(positives[key]) for _, key in judged[text] if key in positives}
+            for (query_id, positive), keys in zip(judged[text], drawn[text], strict=True):
+                usable = [key for key in keys if key in texts and _plain(texts[key]) not in answers]
+                unused += not (usable and positive in positives)
+                for key in usable[:negatives] if positive in positives else ():
+                    yield Triple(text, positives[positive], texts[key], None, query_id, positive, key)
+    if unused == sum(map(len, judged.values())):
         raise InputError(
             f"No triple could be made: {corpus.name} has none of the judged documents, or the queries find no "
             "others. Check that the judgments use the index's ids, and check --text-field."
@@ -59,21 +57,13 @@ def mine(
         log.warning("%d judgments gave no triple: the document is not in the index, or no other was found.", unused)
 
 
-class _Positives:
-    """Of all the queries that have one text."""
-
-    def __init__(self) -> None:
-        self.pairs: list[tuple[str, str]] = []
-        self.every_id: set[str] = set()
-
-
-def _positives(queries: Mapping[str, Query], qrels: Qrels) -> dict[str, _Positives]:
-    by_text: dict[str, _Positives] = {}
+def _relevant_by_text(queries: Mapping[str, Query], qrels: Qrels) -> dict[str, list[tuple[str, str]]]:
+    """Pairs of query id and document id. Queries that have one text share their positives."""
+    by_text: dict[str, list[tuple[str, str]]] = {}
     for query_id, grades in qrels.items():
-        if isinstance(text := queries.get(query_id), str) and text.strip():
-            for key in (key for key, grade in grades.items() if grade > 0):
-                by_text.setdefault(text, _Positives()).pairs.append((query_id, key))
-                by_text[text].every_id.add(key)
+        pairs = [(query_id, key) for key, grade in grades.items() if grade > 0]
+        if pairs and isinstance(text := queries.get(query_id), str) and text.strip():
+            by_text.setdefault(text, []).extend(pairs)
     if not by_text:
         raise InputError("No query has both a text and a relevant document. Check that the two files share query ids.")
     return by_text
