@@ -94,6 +94,7 @@ def upgrade(client, folder, model, scratch):
     step("Fine-tune, with no labels")
     splade_os("adapt", NAME, "-o", scratch / "model", "--queries", log, "--query-count", 500)
 
+    # A team would go on only if `adapt` recommends it, or `evaluate` shows a gain.
     step("Switch to the new model while the application searches")
     with ThreadPoolExecutor() as pool:
         application = pool.submit(keep_searching, client, index, stop := threading.Event())

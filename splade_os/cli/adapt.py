@@ -47,7 +47,7 @@ def _print_verdict(record: dict[str, Any], corpus: Any, output: Path) -> None:
     training.print_before_and_after(record)
     say(f"\nThe labels are model-labelled. {record['won']} queries gained and {record['lost']} lost.")
     if not record["recommended"]:
-        say("Keep the present model: the new one is not clearly better. A query log, or more queries, may help.")
+        say("Keep the present model: the new one is not clearly better. A higher --query-count may help.")
         return
     fields = [word for path in corpus.text_fields for word in ("--text-field", path)]
     kept = record["encoding"]

@@ -29,11 +29,11 @@ def _fingerprint(versions: tuple[tuple[Path, int, int], ...]) -> str:
 def open_tensors(path: Path) -> tuple[Collection[str], Callable[[str], Array]]:
     """The names in a weights file, and a function that reads one tensor."""
     if path.suffix == ".safetensors":
-        import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
-
         # Opened anew for each tensor: a mapping left open would keep every page read in memory.
         def read(key: str) -> Array:
             with safe_open(path, "numpy") as file:
+                if file.get_slice(key).get_dtype() == "BF16":
+                    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, but takes most of a second)
                 return file.get_tensor(key)
 
         try:
