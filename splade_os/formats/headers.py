@@ -34,8 +34,8 @@ def read_table(text: Text, shape: Shape, layout: Layout) -> Table | None:
         view = max(views.values(), key=lambda each: each.widths[len(fields)])
         return Table(view.dialect(has_header=False), fields)
     named = [(view.known_header(), view) for view in views.values()]
-    (known, _, row), view = max(named, key=lambda pair: (pair[0][0], 1 < pair[0][1] == pair[1].width, pair[0][1]))
-    if row and (filled(row.cells) > 1 or (known and all(each.width < 2 for each in views.values()))):
+    (_, _, row), view = max(named, key=lambda pair: (pair[0][0], 1 < pair[0][1] == pair[1].width, pair[0][1]))
+    if row and (filled(row.cells) > 1 or all(each.width < 2 for each in views.values())):
         return view.under(row)
     tables = (table for each in views.values() for table in each.guesses())
     return max(tables, key=lambda table: len(table.fields) > 1, default=view.under(row) if row else None)
@@ -49,8 +49,8 @@ class _View:
         self._spellings = {name.lower(): name for name in layout.known_fields}
         self._known_fields = layout.known_fields
         lines = text.head.split("\n", 2 * _ROWS_LOOKED_AT)[: 2 * _ROWS_LOOKED_AT]
-        self._lines = list(enumerate((f"{line}\n" for line in lines), 1))
-        self._rows = list(islice(rows(self._lines, Dialect(delimiter, quotes_freely=False)), _ROWS_LOOKED_AT))
+        numbered = enumerate((f"{line}\n" for line in lines), 1)
+        self._rows = list(islice(rows(numbered, Dialect(delimiter, quotes_freely=False)), _ROWS_LOOKED_AT))
         self.widths = Counter(filled(row.cells) for row in self._rows)
         self.width = max(self.widths, key=lambda width: (self.widths[width], width), default=0)
 

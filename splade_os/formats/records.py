@@ -47,12 +47,7 @@ class RecordReader:
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process reads the same files from their start, wherever it runs."""
-        sources = [
-            source._replace(
-                path=source.path.absolute(),
-            )
-            for source in self._sources
-        ]
+        sources = [source._replace(path=source.path.absolute()) for source in self._sources]
         return self.__dict__ | {"_sources": sources, "_file": None, "_peeked": None}
 
     @property
