@@ -1,6 +1,7 @@
 """A real OpenSearch node on loopback, installed from conda-forge. It needs no Docker."""
 
 import asyncio
+import json
 import logging
 import os
 import re
@@ -10,9 +11,10 @@ import stat
 import subprocess
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import psutil
@@ -36,16 +38,35 @@ class _Running(msgspec.Struct):
     version: str
 
 
-class LocalNode:
-    """A node is known by its port. Each version on a port keeps data of its own."""
+class Installation(NamedTuple):
+    home: Path
+    java_home: Path
+    program: str = "opensearch"
 
-    def __init__(self, port: int = 9200):
+
+class LocalNode:
+    """A node is known by its port. Each version on a port keeps data of its own.
+
+    `settings` override those of opensearch.yml, and `java_options` those of jvm.options. A subclass
+    can run another distribution by overriding `_install`, `_configure`, `_launcher` and `_check_ready`.
+    """
+
+    def __init__(self, port: int = 9200, settings: Mapping[str, Any] | None = None, java_options: Sequence[str] = ()):
         if sys.platform == "win32":
             raise InputError("The local node needs Linux or macOS. Use WSL, or docker-compose.yml.")
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
-        self._root = _root_folder()
-        self.folder = self._root / "nodes" / str(port)
+        self.settings = {
+            "cluster.name": "splade-os-local",
+            "discovery.type": "single-node",
+            "network.host": "127.0.0.1",
+            "http.port": port,
+            "transport.port": 0,
+            "cluster.routing.allocation.disk.threshold_enabled": False,
+            **(settings or {}),
+        }
+        self.java_options = list(java_options)
+        self.folder = root_folder() / "nodes" / str(port)
         self._state_file = self.folder / "node.json"
 
     def status(self) -> dict[str, Any]:
@@ -59,7 +80,7 @@ class LocalNode:
 
     def start(self, version: str | None = None) -> None:
         """Without a version, the one that last ran on this port."""
-        with self._lock(self.folder):
+        with lock(self.folder):
             state = self._state()
             version = version or (state.version if state else DEFAULT_VERSION)
             if not re.fullmatch(r"\d+\.\d+\.\d+", version):
@@ -98,74 +119,59 @@ class LocalNode:
                 return psutil.Process(state.pid)
         return None
 
-    def _lock(self, folder: Path) -> FileLock:
-        folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / "lock")
+    def _install(self, version: str) -> Installation:
+        return install(version)
 
-    def _install(self, version: str) -> Path:
-        prefix = self._root / "opensearch" / version
-        with self._lock(prefix.parent):
-            if not (prefix / "installed").exists():
-                log.info("Installing OpenSearch %s from conda-forge into %s (about 420 MB).", version, prefix)
-                asyncio.run(_install_packages(version, prefix))
-                for name in ("plugins", "logs", "extensions"):
-                    (prefix / "libexec/opensearch" / name).mkdir(exist_ok=True)
-                (prefix / "installed").touch()
-        return prefix
-
-    def _launch(self, prefix: Path, version: str) -> None:
-        home, work = prefix / "libexec/opensearch", self.folder / version
-        self._configure(home, work)
-        account = _unprivileged_account()
-        if account:
-            for path in [work, *work.rglob("*")]:
-                os.chown(path, account["user"], account["group"], follow_symlinks=False)
-        environment = {
-            "PATH": os.environ.get("PATH", os.defpath),
-            "OPENSEARCH_JAVA_HOME": str(prefix / "lib/jvm"),
+    def _launcher(self, installation: Installation, work: Path) -> tuple[Path, dict[str, str]]:
+        """The script that starts the node, and its environment."""
+        return installation.home / "bin/opensearch", {
+            "OPENSEARCH_JAVA_HOME": str(installation.java_home),
             "OPENSEARCH_JAVA_OPTS": os.environ.get("OPENSEARCH_JAVA_OPTS", ""),
             "OPENSEARCH_PATH_CONF": str(work / "config"),
             "OPENSEARCH_TMPDIR": str(work / "tmp"),
         }
+
+    def _launch(self, installation: Installation, version: str) -> None:
+        work = self.folder / version
+        self._configure(installation, work)
+        hand_over(work)
+        script, environment = self._launcher(installation, work)
         log.info("Starting OpenSearch %s on %s.", version, self.url)
         with (self.folder / "console.log").open("wb") as console:
             process = subprocess.Popen(
-                ["bash", home / "bin/opensearch", f"-Epath.data={work}/data", f"-Epath.logs={work}/logs"],
+                ["bash", script, f"-Epath.data={work}/data", f"-Epath.logs={work}/logs"],
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=subprocess.STDOUT,
                 cwd=work,
-                env=environment,
+                env={"PATH": os.environ.get("PATH", os.defpath), **environment},
                 start_new_session=True,
-                **account,
+                **_unprivileged_account(),
             )
         self._state_file.write_bytes(msgspec.json.encode(_Running(process.pid, version)))
 
-    def _configure(self, home: Path, work: Path) -> None:
+    def _configure(self, installation: Installation, work: Path) -> None:
         shutil.rmtree(work / "config", ignore_errors=True)
-        shutil.copytree(home / "config", work / "config")
+        shutil.copytree(installation.home / "config", work / "config")
         for name in ("data", "logs", "tmp"):
             (work / name).mkdir(exist_ok=True)
         # These options write under the installation, which all nodes share.
-        options = (home / "config/jvm.options").read_text().splitlines()
+        options = (work / "config/jvm.options").read_text().splitlines()
         kept = [line for line in options if "logs/" not in line and "HeapDump" not in line]
-        (work / "config/jvm.options").write_text("\n".join(kept))
-        (work / "config/opensearch.yml").write_text(
-            "cluster.name: splade-os-local\n"
-            "discovery.type: single-node\n"
-            "network.host: 127.0.0.1\n"
-            f"http.port: {self.port}\n"
-            "transport.port: 0\n"
-            "cluster.routing.allocation.disk.threshold_enabled: false\n"
-        )
+        (work / "config/jvm.options").write_text("\n".join(kept + self.java_options))
+        lines = [f"{key}: {json.dumps(value)}\n" for key, value in self.settings.items()]
+        (work / f"config/{installation.program}.yml").write_text("".join(lines))
+
+    def _check_ready(self) -> None:
+        """Raises ClusterError until the node can be used."""
+        Cluster(connect(self.url)).send("GET", "/_cluster/health", wait_for_status="yellow", timeout="5s")
 
     def _wait_until_ready(self, version: str) -> None:
-        cluster = Cluster(connect(self.url))
         started = time.monotonic()
         while time.monotonic() - started < _START_SECONDS:
             time.sleep(0.2)
             with suppress(ClusterError):
-                cluster.send("GET", "/_cluster/health", wait_for_status="yellow", timeout="5s")
+                self._check_ready()
                 return
             if not self._process() and time.monotonic() - started > 2:
                 break
@@ -183,6 +189,24 @@ def is_taken(port: int) -> bool:
         except OSError:
             return True
     return False
+
+
+def lock(folder: Path) -> FileLock:
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / "lock")
+
+
+def install(version: str) -> Installation:
+    prefix = root_folder() / "opensearch" / version
+    home = prefix / "libexec/opensearch"
+    with lock(prefix.parent):
+        if not (prefix / "installed").exists():
+            log.info("Installing OpenSearch %s from conda-forge into %s (about 420 MB).", version, prefix)
+            asyncio.run(_install_packages(version, prefix))
+            for name in ("plugins", "logs", "extensions"):
+                (home / name).mkdir(exist_ok=True)
+            (prefix / "installed").touch()
+    return Installation(home, prefix / "lib/jvm")
 
 
 async def _install_packages(version: str, prefix: Path) -> None:
@@ -210,7 +234,14 @@ def _unprivileged_account() -> dict[str, Any]:
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
-def _root_folder() -> Path:
+def hand_over(folder: Path) -> None:
+    """Lets the account that runs nodes write in a folder."""
+    if account := _unprivileged_account():
+        for path in [folder, *folder.rglob("*")]:
+            os.chown(path, account["user"], account["group"], follow_symlinks=False)
+
+
+def root_folder() -> Path:
     """Root's own cache is usually closed to the account that runs the node; the system's is not."""
     folder = cache_folder()
     closed = any(path.exists() and not path.stat().st_mode & stat.S_IXOTH for path in [folder, *folder.parents])

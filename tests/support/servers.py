@@ -2,14 +2,15 @@
 
 import os
 import socket
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import docker
 
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.connection import connect
-from splade_os.cluster.local import LocalNode
+from tests.support.nodes import Member, Node
 
 OPENSEARCH = ["3.5.0", "2.19.1"]
 ELASTICSEARCH = ["elasticsearch:7.12.1", "elasticsearch:8.19.0", "elasticsearch:9.1.0"]
@@ -29,20 +30,43 @@ def matrix():
     return OPENSEARCH + ELASTICSEARCH if has_docker() else OPENSEARCH
 
 
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    return free_ports(1)[0]
 
 
 @contextmanager
-def local_node(version=None):
-    node = LocalNode(free_port())
-    try:
-        node.start(version)
+def _started(*nodes):
+    """The nodes share one `path.repo`, so an `fs` snapshot repository can have a relative location."""
+    with ExitStack() as stack:
+        for node in nodes:
+            stack.callback(node.discard)
+            node.keep_snapshots_in(nodes[0].folder / "snapshots")
+        with ThreadPoolExecutor(len(nodes)) as pool:
+            list(pool.map(lambda node: node.start(), nodes))
+        yield
+
+
+@contextmanager
+def local_node(version=None, settings=None):
+    node = Node(free_port(), version, settings)
+    with _started(node):
         yield node
-    finally:
-        node.stop(delete_data=True)
+
+
+@contextmanager
+def local_cluster(size=3, version=None):
+    """Yields the nodes of one cluster. Each holds data and can be elected."""
+    ports = free_ports(2 * size)
+    transport_ports = {f"node-{number}": port for number, port in enumerate(ports[size:])}
+    nodes = [Member(port, version, name, transport_ports) for port, name in zip(ports, transport_ports, strict=False)]
+    with _started(*nodes):
+        Cluster(connect(nodes[0].url)).for_job().request("GET", "/_cluster/health", wait_for_nodes=size, timeout="25s")
+        yield nodes
 
 
 @contextmanager
