@@ -17,10 +17,10 @@ from safetensors.numpy import load_file, save_file
 
 from splade_os.cache import cache_folder
 from splade_os.cluster.local import LocalNode
-from splade_os.encoding.files import ModelFiles
+from splade_os.encoding.checkpoint.files import ModelFiles
 from splade_os.encoding.runtime import usable_cores
 from splade_os.formats.documents import text_of
-from splade_os.formats.records import RecordReader
+from splade_os.formats.readers.records import RecordReader
 
 DATA = Path(os.environ.get("SPLADE_OS_TEST_DATA") or Path(__file__).parents[2] / "shared")
 TINY = DATA / "models/splade-tiny"

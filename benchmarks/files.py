@@ -20,7 +20,7 @@ GIGABYTES = 2
 READ = """import sys
 from splade_os.formats.intake import documents_of
 from splade_os.formats.outcomes import Report
-from splade_os.formats.records import RecordReader
+from splade_os.formats.readers.records import RecordReader
 from splade_os.formats.slices import Slice
 assert sum(1 for _ in documents_of(RecordReader(sys.argv[1:2]), None, Slice(), Report())) == int(sys.argv[2])
 """

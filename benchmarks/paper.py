@@ -19,18 +19,18 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from benchmarks.common import DATA, WORK, hardware, table
 from splade_os import SpladeEncoder
-from splade_os.encoding.files import digest
+from splade_os.encoding.checkpoint.files import digest
 from splade_os.encoding.runtime import Runtime, best_device, usable_cores
 from splade_os.errors import TrainingError
 from splade_os.evaluation.comparison import flops
 from splade_os.formats.documents import text_of
 from splade_os.formats.judgments import read_qrels, read_queries
-from splade_os.formats.records import RecordReader
+from splade_os.formats.readers.records import RecordReader
 from splade_os.streams import chunks
 from splade_os.training import stages
+from splade_os.training.data.mining import mine
 from splade_os.training.defaults import DEFAULT_TEACHER
-from splade_os.training.mining import mine
-from splade_os.training.teacher import Teacher
+from splade_os.training.engine.teacher import Teacher
 from splade_os.training.train import train
 
 SQUAD = DATA / "data/squad"

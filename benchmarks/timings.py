@@ -19,7 +19,7 @@ from opensearchpy import helpers
 from benchmarks.common import CLI, DATA, TINY, fresh_node, hardware, run, table
 from splade_os import SparseIndex, SpladeEncoder, connect
 from splade_os.formats.judgments import read_qrels, read_queries
-from splade_os.formats.records import RecordReader
+from splade_os.formats.readers.records import RecordReader
 
 NFCORPUS = DATA / "data/nfcorpus"
 # Documents, judged queries and training steps.

@@ -16,7 +16,7 @@ import click
 from benchmarks.common import DATA, TINY, WORK, hardware, run, stand_in, table, texts
 from splade_os.formats.judgments import read_queries
 from splade_os.formats.triples import Triple, write_triples
-from splade_os.training.data import survey
+from splade_os.training.data.dataset import survey
 
 TRIPLES, RESULT = WORK / "step-triples.jsonl", WORK / "step.json"
 LEARNING_RATE, LAMBDA = 2e-6, 1e-4

@@ -20,7 +20,7 @@ from opensearchpy import helpers
 
 from splade_os import SparseIndex, connect
 from splade_os.formats.judgments import read_qrels, read_queries
-from splade_os.formats.records import RecordReader
+from splade_os.formats.readers.records import RecordReader
 
 NAME = f"example-{uuid.uuid4().hex[:8]}"
 STARTED = time.monotonic()

@@ -8,10 +8,10 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
+from splade_os.encoding.config import QueryMode
 from splade_os.encoding.encoder import MAX_QUERY_CHARACTERS
-from splade_os.encoding.recipe import QueryMode
 from splade_os.errors import ClusterError, IndexStateError, SpladeError
-from splade_os.index.catalog import read_indexes
+from splade_os.index.mapping.catalog import read_indexes
 from splade_os.index.sparse_index import SparseIndex
 
 MAX_BODY_BYTES = 2**20

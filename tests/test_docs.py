@@ -13,7 +13,7 @@ import pytest
 
 import splade_os
 from splade_os.cli import main
-from splade_os.encoding.files import ModelFiles
+from splade_os.encoding.checkpoint.files import ModelFiles
 from splade_os.training.settings import Settings
 from tests.support import reference, toys
 from tests.support.indexes import jsonl, owned_index
@@ -44,10 +44,10 @@ def team(client, name, toy, other_toy, teacher, monkeypatch):
     """An index and files under the names that the manual uses. Toy models stand in for those of the hub."""
     models = {"cross-encoder": teacher, "new-model": other_toy}
     monkeypatch.setattr(ModelFiles, "_snapshot", lambda self: models.get(self.name.partition("/")[0], toy))
-    monkeypatch.setattr("splade_os.index.view.REREAD_SECONDS", 0.01)
-    chance = random.Random(0)
+    monkeypatch.setattr("splade_os.index.mapping.snapshot.REREAD_SECONDS", 0.01)
+    rng = random.Random(0)
     documents = {
-        str(at): {"title": " ".join(chance.sample(toys.WORDS, 3)), "body": " ".join(chance.sample(toys.WORDS, 12))}
+        str(at): {"title": " ".join(rng.sample(toys.WORDS, 3)), "body": " ".join(rng.sample(toys.WORDS, 12))}
         | {"year": 2020}
         for at in range(50)
     }

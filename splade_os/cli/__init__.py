@@ -38,4 +38,4 @@ def main() -> None:
 
 
 for _verb in _VERBS.split():
-    main.add_command(import_module(f"{__name__}.{_verb}").command)
+    main.add_command(import_module(f"{__name__}.commands.{_verb}").command)

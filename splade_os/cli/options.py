@@ -145,8 +145,8 @@ _LAYOUT: dict[str, dict[str, Any]] = {
 text_layout = group("layout", _LAYOUT)
 layout = group("layout", _LAYOUT | {"columns": {"metavar": "A,B", "help": "The columns of a table with no header."}})
 
-pace = group(
-    "pace",
+throttle = group(
+    "throttle",
     {
         "concurrency": {"type": click.IntRange(1, 64), "help": "Bulk requests in flight. [default: 2]"},
         "rate": {"type": POSITIVE, "metavar": "N", "help": "Write at most N documents a second."},

@@ -27,7 +27,7 @@ class Target:
     def __init__(self, connection: dict[str, Any], name: str, field: str | None, missing_ok: bool = False):
         from splade_os.cluster.cluster import Cluster
         from splade_os.cluster.connection import connect
-        from splade_os.index import catalog
+        from splade_os.index.mapping import catalog
 
         self.cluster, self._name = Cluster(connect(**connection)), name
         self.indexes = catalog.read_indexes(self.cluster, name, missing_ok)
@@ -45,29 +45,29 @@ class Target:
     ) -> "SparseIndex":
         """What the index or a vector file records fills in the options left out, and must agree with the rest."""
         from splade_os.encoding.encoder import SpladeEncoder
-        from splade_os.index.installation import new_view
-        from splade_os.index.job import Vectorizer
-        from splade_os.index.schema import Field
+        from splade_os.index.mapping.field_encoder import FieldEncoder
+        from splade_os.index.mapping.installation import new_snapshot
+        from splade_os.index.mapping.schema import VectorField
         from splade_os.index.sparse_index import SparseIndex
 
-        stored, from_file = self._stored, origin and Field(self._field_name, origin.text_fields, origin.recipe)
+        stored, from_file = self._stored, origin and VectorField(self._field_name, origin.text_fields, origin.config)
         if stored and from_file:
             stored.require_same_vectors(from_file, self._name)
         known = stored or from_file
         paths = list(text_fields) or (known.text_fields if known else [])
         runtime = on_first_device(runtime)
         if known and not settings:
-            vectorizer = Vectorizer.stored(Field(self._field_name, paths, known.recipe), None, runtime)
+            field_encoder = FieldEncoder.stored(VectorField(self._field_name, paths, known.config), None, runtime)
         else:
             paths = paths if known else choose_text_fields()
-            settings_in_full = known.recipe.options(settings) if known else settings
+            settings_in_full = known.config.options(settings) if known else settings
             encoder = SpladeEncoder.from_pretrained(**settings_in_full, **runtime)
-            vectorizer = Vectorizer(Field(self._field_name, paths, encoder.recipe), lambda: encoder)
+            field_encoder = FieldEncoder(VectorField(self._field_name, paths, encoder.config), lambda: encoder)
         if known:
-            known.require_same_vectors(vectorizer.field, self._name if stored else "the vector file")
+            known.require_same_vectors(field_encoder.field, self._name if stored else "the vector file")
         if stored:
-            _require_same_query_side(stored.recipe, vectorizer.field.recipe, settings)
-        return SparseIndex(self.cluster, new_view(self.cluster, self._name, vectorizer))
+            _require_same_query_side(stored.config, field_encoder.field.config, settings)
+        return SparseIndex(self.cluster, new_snapshot(self.cluster, self._name, field_encoder))
 
 
 def on_first_device(runtime: dict[str, Any]) -> dict[str, Any]:

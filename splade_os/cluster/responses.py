@@ -11,7 +11,9 @@ from splade_os.errors import ClusterError
 Source = dict[str, msgspec.Raw]
 
 
-class Stored(msgspec.Struct, rename=lambda name: name if name in ("found", "error", "highlight") else f"_{name}"):
+class StoredDocument(
+    msgspec.Struct, rename=lambda name: name if name in ("found", "error", "highlight") else f"_{name}"
+):
     """A document as the cluster returns it. Each field of the source stays as its own bytes."""
 
     index: str = ""
@@ -37,11 +39,11 @@ class Stored(msgspec.Struct, rename=lambda name: name if name in ("found", "erro
 
 
 class Fetched(msgspec.Struct):
-    docs: list[Stored]
+    docs: list[StoredDocument]
 
 
 class Hits(msgspec.Struct):
-    hits: list[Stored] = []
+    hits: list[StoredDocument] = []
     total: dict[str, Any] = {}
 
 
@@ -54,7 +56,7 @@ class SearchResponse(msgspec.Struct, rename={"shards": "_shards"}):
     status: int | None = None
 
     @property
-    def docs(self) -> list[Stored]:
+    def docs(self) -> list[StoredDocument]:
         return self.hits.hits
 
     def whole(self) -> "SearchResponse":
@@ -72,7 +74,7 @@ class MultiSearchResponse(msgspec.Struct):
     responses: list[SearchResponse]
 
     @property
-    def docs(self) -> list[Stored]:
+    def docs(self) -> list[StoredDocument]:
         return [document for response in self.responses for document in response.docs]
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
-from splade_os.cluster.responses import Stored
+from splade_os.cluster.responses import StoredDocument
 from splade_os.errors import ClusterError
 from splade_os.formats.slices import Slice
 
@@ -56,7 +56,7 @@ class Scanner:
                 "Serverless, write vectors with `splade-os index` or SparseIndex.enrich."
             ) from error
 
-    def changes(self) -> Iterator[Stored]:
+    def changes(self) -> Iterator[StoredDocument]:
         positions = self._cluster.retrying(self._positions)
         own = {str(shard): positions[str(shard)] for shard in self._own_shards}
         moved = {shard: at for shard, at in own.items() if at.newest > self._cursors.get(shard, -1)}
@@ -85,7 +85,7 @@ class Scanner:
             raise ClusterError(f"A primary shard of {self._index} is not available. Check its health.", transient=True)
         return positions
 
-    def _between(self, shard: str, after: int, last: int) -> Iterator[Stored]:
+    def _between(self, shard: str, after: int, last: int) -> Iterator[StoredDocument]:
         """Each page looks at a narrow span of numbers, so its cost does not grow with the shard."""
         span = self._page
         while after < last:
@@ -104,7 +104,7 @@ class Scanner:
             span = max(self._page, (until - after) * min(8, self._page // max(len(hits), 1)))
             after = until
 
-    def _search(self, shard: str, after: int, until: int, size: int) -> list[Stored]:
+    def _search(self, shard: str, after: int, until: int, size: int) -> list[StoredDocument]:
         body = {
             "query": {"bool": {"filter": [{"range": {"_seq_no": {"gt": after, "lte": until}}}, *self._filters]}},
             "sort": ["_seq_no"],

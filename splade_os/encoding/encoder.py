@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from splade_os.encoding.checkpoint import Checkpoint, read_checkpoint
+from splade_os.encoding.checkpoint.idf import read_idf
+from splade_os.encoding.checkpoint.layout import Checkpoint, read_checkpoint
+from splade_os.encoding.config import DEFAULT_MODEL, QUERY_MODES, EncoderConfig
 from splade_os.encoding.expansion import Expansion, trace
-from splade_os.encoding.idf import read_idf
 from splade_os.encoding.model import Model
-from splade_os.encoding.recipe import DEFAULT_MODEL, QUERY_MODES, Recipe
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import InputError, ModelError
 from splade_os.streams import chunks, overlapped
@@ -39,12 +39,12 @@ _UNKNOWN_SHARE_TO_REPORT = 0.1
 class SpladeEncoder:
     """Turns documents and queries into maps from token to weight."""
 
-    def __init__(self, recipe: Recipe, documents: Model, queries: Model, idf_file: Path | None):
-        self.recipe = recipe
+    def __init__(self, config: EncoderConfig, documents: Model, queries: Model, idf_file: Path | None):
+        self.config = config
         self.document_model = documents
         self.query_model = queries
         self.idf_file = idf_file
-        self._prune = Pruning.parse(recipe.prune) if recipe.prune else None
+        self._prune = Pruning.parse(config.prune) if config.prune else None
         self._reported_unknown = False
 
     @classmethod
@@ -89,7 +89,7 @@ class SpladeEncoder:
             "idf": str(idf_file) if idf else None,
         }
         try:
-            encoder = cls(msgspec.convert(settings, Recipe), documents, queries, idf_file)
+            encoder = cls(msgspec.convert(settings, EncoderConfig), documents, queries, idf_file)
         except msgspec.ValidationError as error:
             raise InputError(f"Unusable encoder setting: {error}. See docs/models.md for the choices.") from error
         # A bad checkpoint is refused now, before anything is written.
@@ -99,14 +99,14 @@ class SpladeEncoder:
         return encoder
 
     @classmethod
-    def from_recipe(cls, recipe: Recipe, **runtime: Any) -> "SpladeEncoder":
+    def from_config(cls, config: EncoderConfig, **runtime: Any) -> "SpladeEncoder":
         """The encoder that made stored vectors. No weights are read until a text needs them."""
-        checkpoint = read_checkpoint(recipe.model.name, recipe.model.revision)
-        checkpoint = _with_head(checkpoint, recipe.pooling, recipe.activation)
-        documents = queries = Model(checkpoint.documents, Runtime(**runtime), recipe.model)
-        if other := recipe.query_model:
+        checkpoint = read_checkpoint(config.model.name, config.model.revision)
+        checkpoint = _with_head(checkpoint, config.pooling, config.activation)
+        documents = queries = Model(checkpoint.documents, Runtime(**runtime), config.model)
+        if other := config.query_model:
             queries = Model(read_checkpoint(other.name, other.revision).queries, Runtime(**runtime), other)
-        return cls(recipe, documents, queries, Path(recipe.idf) if recipe.idf else checkpoint.idf_file)
+        return cls(config, documents, queries, Path(config.idf) if config.idf else checkpoint.idf_file)
 
     def prepare(self) -> None:
         """Build the fast path now, unless it is cached. Large jobs do so by themselves."""
@@ -118,7 +118,7 @@ class SpladeEncoder:
 
     def encode_queries(self, texts: Iterable[str], mode: str | None = None) -> list[Vector]:
         """`mode` is expand, terms or idf. The checkpoint sets the default."""
-        mode = mode or self.recipe.query_mode
+        mode = mode or self.config.query_mode
         if mode not in QUERY_MODES:
             raise InputError(f"There is no query mode {mode!r}. Use one of {', '.join(QUERY_MODES)}.")
         table = self._idf if mode == "idf" else None
@@ -129,17 +129,17 @@ class SpladeEncoder:
             if mode == "expand":
                 if len(chunk) > _QUERIES_WORTH_PREPARING:
                     self.query_model.backend.prepare()
-                vectors += self.query_model.expand(self._kept(ids), self.recipe.max_length, alone=not vectors)
+                vectors += self.query_model.expand(self._kept(ids), self.config.max_length, alone=not vectors)
             else:
                 vectors += [self._literal(row, table) for row in ids]
         return vectors
 
     def expand_document(self, text: str) -> Expansion:
         """The text's terms, each with the words that produced it."""
-        return trace(self.document_model, self.recipe, text, self.encode_documents([text])[0])
+        return trace(self.document_model, self.config, text, self.encode_documents([text])[0])
 
     def expand_query(self, text: str, mode: str | None = None) -> Expansion:
-        return trace(self.query_model, self.recipe, text, self.encode_queries([text], mode)[0])
+        return trace(self.query_model, self.config, text, self.encode_queries([text], mode)[0])
 
     def stream_documents(
         self, items: Iterable[T], text: Callable[[T], str], size: Callable[[T], int] = lambda _: 0
@@ -170,12 +170,12 @@ class SpladeEncoder:
         ids = self.document_model.tokenizer.ids(texts)
         if not self._reported_unknown:
             self._reported_unknown = self._report_unknown(ids, "document")
-        vectors = self.document_model.expand(self._kept(ids), self.recipe.max_length, alone)
+        vectors = self.document_model.expand(self._kept(ids), self.config.max_length, alone)
         return [self._prune(vector) for vector in vectors] if self._prune else vectors
 
     def _kept(self, texts: list[list[int]]) -> list[list[int]]:
-        room = self.document_model.tokenizer.room(self.recipe.max_length)
-        return [ids[:room] for ids in texts] if self.recipe.truncate else texts
+        room = self.document_model.tokenizer.room(self.config.max_length)
+        return [ids[:room] for ids in texts] if self.config.truncate else texts
 
     def _literal(self, ids: list[int], table: Vector | None) -> Vector:
         tokenizer = self.query_model.tokenizer
@@ -188,7 +188,7 @@ class SpladeEncoder:
     def _idf(self) -> Vector:
         if self.idf_file is None:
             raise ModelError(
-                f"{self.recipe.model.name} has no IDF table. Give --idf FILE to index or switch, "
+                f"{self.config.model.name} has no IDF table. Give --idf FILE to index or switch, "
                 "or use --query-mode terms or expand."
             )
         return read_idf(self.idf_file, self.query_model.tokenizer.tokens)

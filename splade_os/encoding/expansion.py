@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from splade_os import pages
+from splade_os.encoding.config import EncoderConfig
 from splade_os.encoding.model import Model
-from splade_os.encoding.recipe import Recipe
 from splade_os.vectors import Vector, heaviest
 
 # A word is a source if it alone would give the term this share of the weight that the best word gives.
@@ -47,7 +47,7 @@ class Expansion:
         return pages.fragment("expansion", it=self)
 
 
-def trace(model: Model, recipe: Recipe, text: str, vector: Vector, expanded: bool = True) -> Expansion:
+def trace(model: Model, config: EncoderConfig, text: str, vector: Vector, expanded: bool = True) -> Expansion:
     """Only the terms of `vector` are looked at, and the model runs only if one of them is an expansion."""
     tokenizer = model.tokenizer
     ids, words = tokenizer.words(text)
@@ -58,8 +58,8 @@ def trace(model: Model, recipe: Recipe, text: str, vector: Vector, expanded: boo
     if expanded and (
         others := [token for token in vector if token not in literal and tokenizer.id_of(token) is not None]
     ):
-        read = ids[: tokenizer.room(recipe.max_length)] if recipe.truncate else ids
-        weights = model.position_weights(read, [tokenizer.id_of(token) or 0 for token in others], recipe.max_length)
+        read = ids[: tokenizer.room(config.max_length)] if config.truncate else ids
+        weights = model.position_weights(read, [tokenizer.id_of(token) or 0 for token in others], config.max_length)
         for token, column in zip(others, weights.T, strict=True):
             best = (-column).argsort(kind="stable")[:_MOST_SOURCES]
             places[token] = [words[at] for at in best if column[at] > 0 and column[at] >= _SOURCE_SHARE * column.max()]

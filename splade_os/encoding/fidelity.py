@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from splade_os.encoding.checkpoint import Tower
-from splade_os.encoding.files import read_json
-from splade_os.encoding.head import Array, Terms
+from splade_os.encoding.checkpoint.files import read_json
+from splade_os.encoding.checkpoint.layout import Tower
+from splade_os.encoding.formula import Array, Terms
 from splade_os.encoding.tokenizer import Tokenizer
 
 # Stricter than the promised 0.995 and 0.98, as the sample is small.

@@ -5,15 +5,15 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from splade_os.encoding.checkpoint import Tower
-from splade_os.encoding.recipe import ModelId
+from splade_os.encoding.checkpoint.layout import Tower
+from splade_os.encoding.config import ModelId
 from splade_os.encoding.runtime import Runtime
 from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.errors import ModelError
 from splade_os.vectors import Vector
 
 if TYPE_CHECKING:
-    from splade_os.encoding.head import Array, Backend, Terms
+    from splade_os.encoding.formula import Array, Backend, Terms
 
 # Finer than the 9 significant bits that the cluster keeps of any weight that matters.
 _DECIMALS = 4
@@ -40,7 +40,7 @@ class Model:
 
     def check(self) -> None:
         """Refuse a checkpoint that cannot run, loading no more than it takes to tell."""
-        from splade_os.encoding.weights import known_weights
+        from splade_os.encoding.checkpoint.weights import known_weights
 
         if known_weights(self.tower) is None:
             _ = self.backend
@@ -58,7 +58,7 @@ class Model:
             return self._backend
 
     def expand(self, texts: list[list[int]], max_length: int, alone: bool) -> list[Vector]:
-        from splade_os.encoding.head import pool_windows
+        from splade_os.encoding.formula import pool_windows
 
         windows = [self.tokenizer.windows(ids, max_length) for ids in texts]
         flat = [window for group in windows for window in group]
@@ -74,7 +74,7 @@ class Model:
         """The weight that each of a text's positions gives each of these tokens."""
         import numpy as np
 
-        from splade_os.encoding.head import saturate
+        from splade_os.encoding.formula import saturate
 
         logits = np.zeros((len(ids), len(columns)), np.float32)
         for span in self.tokenizer.window_spans(len(ids), max_length) if ids else ():

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from splade_os.encoding.checkpoint import Tower
+from splade_os.encoding.checkpoint.layout import Tower
 from splade_os.encoding.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from splade_os.encoding.head import Backend
+    from splade_os.encoding.formula import Backend
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,17 @@ class Runtime:
         return (self.threads or usable_cores()) * 6_000_000 // max(tower.width, 128)
 
     def backend(self, tower: Tower, tokenizer: Tokenizer) -> "Backend":
-        from splade_os.encoding.weights import known_weights
+        from splade_os.encoding.checkpoint.weights import known_weights
 
         device = self.device or best_device()
         threads = self.threads or usable_cores()
         if device == "cpu" and tower.pooling == "max" and (weights := known_weights(tower)):
-            from splade_os.encoding.onnx_backend import OnnxBackend
+            from splade_os.encoding.onnx.backend import OnnxBackend
 
             return OnnxBackend(weights, tower, None if self.exact else tokenizer, threads)
 
-        from splade_os.encoding.torch_backend import TorchBackend
-        from splade_os.encoding.torch_model import load_masked_lm
+        from splade_os.encoding.torch.backend import TorchBackend
+        from splade_os.encoding.torch.model import load_masked_lm
 
         backend = TorchBackend(load_masked_lm(tower, self.trust_remote_code), tower, device, threads)
         if device != "cpu" and not self.exact:

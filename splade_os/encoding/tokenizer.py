@@ -6,8 +6,8 @@ from typing import Any
 
 import tokenizers
 
-from splade_os.encoding.checkpoint import Tower
-from splade_os.encoding.files import digest
+from splade_os.encoding.checkpoint.files import digest
+from splade_os.encoding.checkpoint.layout import Tower
 from splade_os.errors import ModelError
 from splade_os.vectors import ESCAPED_DOT
 

@@ -16,10 +16,10 @@ from splade_os.errors import InputError
 from splade_os.evaluation.measures import DEFAULT_MEASURES, parse_measures, per_query
 from splade_os.evaluation.own_documents import own_documents
 from splade_os.formats.judgments import Qrels, Run
-from splade_os.index import plans
-from splade_os.index.options import MODES
-from splade_os.index.reading import sampled_documents
-from splade_os.index.searching import query_vectors
+from splade_os.index.sampling import sampled_documents
+from splade_os.index.search import plans
+from splade_os.index.search.execution import query_vectors
+from splade_os.index.search.options import MODES
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.vectors import Query, Vector
 
@@ -66,7 +66,7 @@ def compare(
         runs[mode] = ranker.run(mode, max(measure.params.get("cutoff", _DEEPEST) for measure in parsed))
         scores[mode] = per_query(parsed, qrels, runs[mode])
         shallow = [measure for measure in parsed if measure.params.get("cutoff", _DEEPEST) <= plans.DEPTH]
-        if mode == "sparse" and index.view.plans and shallow:
+        if mode == "sparse" and index.snapshot.plans and shallow:
             # The top ten as users get them: a deeper search gives way to the exact one.
             scores[mode] |= per_query(shallow, qrels, ranker.run(mode, plans.DEPTH))
         extras[mode] = ranker.latency(mode) | (ranker.sparsity() if mode == "sparse" else {})
@@ -112,7 +112,7 @@ class _Ranker:
 
     def sparsity(self) -> dict[str, float]:
         index = self._index
-        queries = query_vectors(index.view, list(self._queries.values()), self._search.get("query_mode"))
+        queries = query_vectors(index.snapshot, list(self._queries.values()), self._search.get("query_mode"))
         documents = [
             vector for _, vector in sampled_documents(index.cluster, index.name, index.field, _SAMPLED_DOCUMENTS)
         ]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from splade_os.formats.documents import text_of
-from splade_os.index.hits import parsed
+from splade_os.index.search.hits import parsed
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.streams import chunks
 from splade_os.vectors import Query

@@ -14,7 +14,7 @@ import pandas as pd
 from splade_os.cluster.calls import path
 from splade_os.evaluation.comparison import evaluate
 from splade_os.formats.judgments import Qrels
-from splade_os.index.reading import all_documents
+from splade_os.index.sampling import all_documents
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.index.temporary import temporary_index
 from splade_os.vectors import Pruning, Query
@@ -38,10 +38,10 @@ def sweep(
 
 def _pruned_copy(index: SparseIndex, rule: Pruning | None) -> AbstractContextManager[SparseIndex]:
     cluster, field, name = index.cluster.for_job(), index.field, f"splade-os-sweep-{uuid.uuid4().hex[:8]}"
-    unpruned = msgspec.structs.replace(field, recipe=msgspec.structs.replace(field.recipe, prune=None))
-    stored = ((document.id, field.vector(document.source)) for document in all_documents(cluster, index.view))
+    unpruned = msgspec.structs.replace(field, config=msgspec.structs.replace(field.config, prune=None))
+    stored = ((document.id, field.vector(document.source)) for document in all_documents(cluster, index.snapshot))
     pruned = ({"id": key, "vector": rule(vector) if rule else vector} for key, vector in stored if vector)
-    return temporary_index(cluster, name, replace(index.view.vectorizer, field=unpruned), pruned)
+    return temporary_index(cluster, name, replace(index.snapshot.field_encoder, field=unpruned), pruned)
 
 
 def _size(index: SparseIndex) -> int:

@@ -9,8 +9,8 @@ from typing import Any
 from splade_os.errors import InputError
 from splade_os.formats.documents import ERROR_KEY, UNPARSED_KEY, Record, spelling, to_document
 from splade_os.formats.files import as_text, create, find_in, open_bytes
-from splade_os.formats.records import RecordReader
-from splade_os.formats.shapes import QRELS, QUERIES
+from splade_os.formats.readers.records import RecordReader
+from splade_os.formats.readers.schemas import QRELS, QUERIES
 from splade_os.vectors import Query
 
 Qrels = dict[str, dict[str, int]]

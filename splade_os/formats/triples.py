@@ -10,8 +10,8 @@ import msgspec
 from splade_os.errors import InputError
 from splade_os.formats.documents import ERROR_KEY, UNPARSED_KEY, Record, spelling, to_json
 from splade_os.formats.files import create
-from splade_os.formats.records import RecordReader
-from splade_os.formats.shapes import TRIPLES
+from splade_os.formats.readers.records import RecordReader
+from splade_os.formats.readers.schemas import TRIPLES
 
 
 class Triple(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from splade_os.errors import InputError
-from splade_os.index.plans import Plan
-from splade_os.index.schema import DEFAULT_FIELD
+from splade_os.index.mapping.schema import DEFAULT_FIELD
+from splade_os.index.search.plans import Plan
 from splade_os.vectors import Vector, escape, heaviest, validate
 
 log = logging.getLogger(__name__)

@@ -6,39 +6,41 @@ from typing import Any
 
 from opensearchpy import OpenSearch
 
+from splade_os.cluster.bulk.writer import Throttle
 from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.failures import unless_transient
-from splade_os.cluster.writer import Pace
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.errors import ClusterError, IndexStateError, InputError
 from splade_os.formats.documents import as_records, text_of
 from splade_os.formats.outcomes import Report
 from splade_os.formats.slices import Slice
-from splade_os.index import catalog, installation, removal, schema
-from splade_os.index.backfill import Backfill, Sweep
-from splade_os.index.explanation import Explanation, explain
-from splade_os.index.hits import Hit
-from splade_os.index.ingest import Ingest, Reading
-from splade_os.index.job import Job, Vectorizer
-from splade_os.index.options import SearchOptions
+from splade_os.index.mapping import catalog, installation, schema
+from splade_os.index.mapping.field_encoder import FieldEncoder
+from splade_os.index.mapping.schema import VectorField
+from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
 from splade_os.index.queries import Clause, Filter, sparse_query
-from splade_os.index.rewrites import Versioning, checked_target
-from splade_os.index.schema import Field
-from splade_os.index.searching import Body, Rounds, query_batches, query_vectors, searches
+from splade_os.index.search.execution import Body, SearchBatch, query_batches, query_vectors, searches
+from splade_os.index.search.explanation import Explanation, explain
+from splade_os.index.search.hits import Hit
+from splade_os.index.search.options import SearchOptions
+from splade_os.index.search.tuning import Tuning, tune
 from splade_os.index.status import FieldStatus, count_missing, estimate_backfill, field_status
-from splade_os.index.tuning import Tuning, tune
-from splade_os.index.view import Choice, View
+from splade_os.index.write import removal
+from splade_os.index.write.backfill import Backfill, ScanRounds
+from splade_os.index.write.context import WriteContext
+from splade_os.index.write.ingest import Ingest, IngestOptions
+from splade_os.index.write.rewrites import Versioning, check_rewritable
 from splade_os.vectors import Query, Vector
 
 
 class SparseIndex:
     """One vector field of an index, an alias or a pattern."""
 
-    def __init__(self, cluster: Cluster, view: View):
+    def __init__(self, cluster: Cluster, snapshot: FieldSnapshot):
         self.cluster = cluster
-        self.view = view
-        self.name = view.name
+        self.snapshot = snapshot
+        self.name = snapshot.name
 
     @classmethod
     def create(
@@ -53,10 +55,10 @@ class SparseIndex:
     ) -> "SparseIndex":
         """Create the index, or add the field to an existing one that a backfill could safely rewrite."""
         index = cls.prepare(client, name, encoder, text_fields, field=field)
-        for concrete in index.view.indexes:
-            if field not in concrete.description.fields and index.cluster.count(concrete.name):
-                installation.check_text_fields(index.cluster, index.view)
-                checked_target(index.cluster, concrete, name, "internal")
+        for concrete in index.snapshot.indexes:
+            if field not in concrete.meta.fields and index.cluster.count(concrete.name):
+                installation.check_text_fields(index.cluster, index.snapshot)
+                check_rewritable(index.cluster, concrete, name, "internal")
         index._install(settings)
         return index
 
@@ -72,8 +74,11 @@ class SparseIndex:
     ) -> "SparseIndex":
         """Like `create`, but the cluster is not touched until the first write."""
         paths = [text_fields] if isinstance(text_fields, str) else list(text_fields)
-        cluster, vectorizer = Cluster(client), Vectorizer(Field(field, paths, encoder.recipe), lambda: encoder)
-        return cls(cluster, installation.new_view(cluster, name, vectorizer))
+        cluster, field_encoder = (
+            Cluster(client),
+            FieldEncoder(VectorField(field, paths, encoder.config), lambda: encoder),
+        )
+        return cls(cluster, installation.new_snapshot(cluster, name, field_encoder))
 
     @classmethod
     def open(
@@ -91,15 +96,17 @@ class SparseIndex:
         wrote. `runtime` is as for `SpladeEncoder.from_pretrained`.
         """
         cluster = Cluster(client)
-        return cls(cluster, View.stored(name, catalog.read_indexes(cluster, name), Choice(field, model, runtime)))
+        return cls(
+            cluster, FieldSnapshot.stored(name, catalog.read_indexes(cluster, name), OpenOptions(field, model, runtime))
+        )
 
     @property
-    def field(self) -> Field:
-        return self.view.field
+    def field(self) -> VectorField:
+        return self.snapshot.field
 
     @property
     def encoder(self) -> SpladeEncoder:
-        return self.view.vectorizer.encoder()
+        return self.snapshot.field_encoder.encoder()
 
     def add(
         self,
@@ -110,18 +117,18 @@ class SparseIndex:
         vector_keys: str | None = None,
         slice: str | Slice | None = None,
         report: Report | None = None,
-        **pace: Any,
+        **throttle: Any,
     ) -> Report:
         """Write any iterable of dicts, or a DataFrame. `pace` takes `concurrency` and `rate`.
 
         A document that fails does not stop the others: see the report. Pass your own `report` to watch
         the job, and to keep its counts if it is interrupted.
         """
-        job, reading = self._job(report, pace, slice), Reading(id_field, scale, vector_keys)
+        job, reading = self._job(report, throttle, slice), IngestOptions(id_field, scale, vector_keys)
         if len(self.current().indexes) > 1:
             raise IndexStateError(f"{self.name} stands for several indexes. Name the one to write to.")
         self._install()
-        Ingest(job, self.view.indexes[0], self.view.vectorizer, reading).run(as_records(documents))
+        Ingest(job, self.snapshot.indexes[0], self.snapshot.field_encoder, reading).run(as_records(documents))
         try:
             job.cluster.refresh(self.name)
         except ClusterError as error:
@@ -139,50 +146,50 @@ class SparseIndex:
         slice: str | Slice | None = None,
         versioning: Versioning = "keep",
         report: Report | None = None,
-        **pace: Any,
+        **throttle: Any,
     ) -> Report:
         """Give every document a current vector. With `follow`, keep doing so until `stop` is set."""
-        job = self._job(report, pace, slice)
-        sweep = Sweep(job, versioning, [] if ids is None else [{"ids": {"values": list(ids)}}])
+        job = self._job(report, throttle, slice)
+        sweep = ScanRounds(job, versioning, [] if ids is None else [{"ids": {"values": list(ids)}}])
         self._check_backfill(sweep)
         self._install()
-        backfill = Backfill(job, self.view, sweep)
+        backfill = Backfill(job, self.snapshot, sweep)
         if follow:
             backfill.follow(stop or threading.Event())
         else:
             backfill.run()
         return job.report
 
-    def estimate_backfill(self, *, versioning: Versioning = "keep", **pace: Any) -> dict[str, Any]:
+    def estimate_backfill(self, *, versioning: Versioning = "keep", **throttle: Any) -> dict[str, Any]:
         """Run a backfill's checks and time a sample, changing nothing."""
-        job = self._job(None, pace)
-        self._check_backfill(Sweep(job, versioning, []))
-        return estimate_backfill(job.cluster, self.name, self.view.vectorizer, job.pace.rate)
+        job = self._job(None, throttle)
+        self._check_backfill(ScanRounds(job, versioning, []))
+        return estimate_backfill(job.cluster, self.name, self.snapshot.field_encoder, job.throttle.rate)
 
     def enrich(self, documents: Any) -> list[dict[str, Any]]:
         """Copies of the documents with their vectors, for the caller's own writes."""
         self.current()
-        view = self._install()
-        field, records = view.field, list(as_records(documents))
+        snapshot = self._install()
+        field, records = snapshot.field, list(as_records(documents))
         texts = [text_of(record, field.text_fields) for record in records]
         return [
             field.without(record) | (field.values(text, vector) if text else {})
             for record, text, vector in zip(
-                records, texts, view.vectorizer.encoder().encode_documents(texts), strict=True
+                records, texts, snapshot.field_encoder.encoder().encode_documents(texts), strict=True
             )
         ]
 
     def status(self) -> list[FieldStatus]:
         """Every vector field of the index."""
         indexes = catalog.read_indexes(self.cluster, self.name)
-        names = sorted({name for index in indexes for name in index.description.fields})
+        names = sorted({name for index in indexes for name in index.meta.fields})
         fields = filter(None, (catalog.stored_field(indexes, name) for name in names))
         default = catalog.default_field_name(indexes)
         return [field_status(self.cluster, self.name, field, field.name == default) for field in fields]
 
     def count_missing(self) -> int:
         """Roughly how many documents have text but no vector yet."""
-        return 0 if self.view.is_foreign else count_missing(self.cluster, self.name, self.field)
+        return 0 if self.snapshot.is_foreign else count_missing(self.cluster, self.name, self.field)
 
     def make_default(self, *, force: bool = False) -> None:
         """Let this field serve every search that names none."""
@@ -192,23 +199,23 @@ class SparseIndex:
                 "Finish the backfill, or pass --force."
             )
         self._install()
-        removal.make_default(self.cluster, self.view.indexes, self.field)
+        removal.make_default(self.cluster, self.snapshot.indexes, self.field)
 
-    def remove(self, *, versioning: Versioning = "keep", report: Report | None = None, **pace: Any) -> Report:
+    def remove(self, *, versioning: Versioning = "keep", report: Report | None = None, **throttle: Any) -> Report:
         """Take this field's vectors out of every document."""
-        job = self._job(report, pace)
+        job = self._job(report, throttle)
         removal.remove_vectors(job, self.field.name, versioning)
         return job.report
 
-    def current(self) -> View:
+    def current(self) -> FieldSnapshot:
         """What `_meta` says, as of a few seconds ago. While the cluster is down, what it said last."""
-        if self.view.is_old:
-            self.view = self.view.touched()
+        if self.snapshot.is_old:
+            self.snapshot = self.snapshot.touched()
             with unless_transient():
                 mappings = self.cluster.send("GET", path(self.name, "_mapping"))
-                self.view = self.view.updated(catalog.indexes_in(mappings, self.name))
-        self.view.require_not_removed()
-        return self.view
+                self.snapshot = self.snapshot.updated(catalog.indexes_in(mappings, self.name))
+        self.snapshot.require_not_removed()
+        return self.snapshot
 
     def vector(self, query: Query, *, query_mode: str | None = None) -> Vector:
         """A query's term-weight map."""
@@ -216,8 +223,8 @@ class SparseIndex:
 
     def query(self, query: Query, *, filter: Filter = None, query_mode: str | None = None) -> Clause:
         """The exact clause, to put inside the caller's own request."""
-        view = self.current()
-        return sparse_query(query_vectors(view, [query], query_mode)[0], view.field.name, filter)
+        snapshot = self.current()
+        return sparse_query(query_vectors(snapshot, [query], query_mode)[0], snapshot.field.name, filter)
 
     def request(self, query: Query, k: int = 10, **options: Any) -> Body:
         """The whole search body, with any tuned plan. `options` are those of `SearchOptions`."""
@@ -237,7 +244,7 @@ class SparseIndex:
         """Each query's hits, encoded in batches and sent many to a request."""
         asked, hits = SearchOptions(k, **options), []
         for batch in query_batches(queries, asked):
-            rounds = Rounds(searches(self.current(), batch, asked))
+            rounds = SearchBatch(searches(self.current(), batch, asked))
             while bodies := rounds.bodies():
                 rounds.read(self.cluster.search_all(self.name, bodies))
             hits += rounds.hits
@@ -248,24 +255,26 @@ class SparseIndex:
     ) -> Tuning:
         """Store the fastest plan that returns 99% of the exact top ten. By default, queries come from the documents."""
         tuning = tune(self.cluster.for_job(), self.current(), queries, query_mode, dry_run)
-        self.view = self.view.updated(catalog.read_indexes(self.cluster, self.name))
+        self.snapshot = self.snapshot.updated(catalog.read_indexes(self.cluster, self.name))
         return tuning
 
     def explain(self, query: Query, document_id: str | int, *, query_mode: str | None = None) -> Explanation:
         """The document's score split by term, or why it did not match."""
-        view = self.current()
-        vector = query_vectors(view, [query], query_mode)[0]
-        return explain(self.cluster, view, query if isinstance(query, str) else "", vector, str(document_id))
+        snapshot = self.current()
+        vector = query_vectors(snapshot, [query], query_mode)[0]
+        return explain(self.cluster, snapshot, query if isinstance(query, str) else "", vector, str(document_id))
 
-    def _install(self, settings: dict[str, Any] | None = None) -> View:
-        self.view = installation.install(self.cluster, self.view, settings)
-        return self.view
+    def _install(self, settings: dict[str, Any] | None = None) -> FieldSnapshot:
+        self.snapshot = installation.install(self.cluster, self.snapshot, settings)
+        return self.snapshot
 
-    def _job(self, report: Report | None, pace: dict[str, Any], slice: str | Slice | None = None) -> Job:
-        return Job(self.cluster.for_job(), self.name, report or Report(), Pace(**pace), Slice.parse(slice))
+    def _job(self, report: Report | None, throttle: dict[str, Any], slice: str | Slice | None = None) -> WriteContext:
+        return WriteContext(
+            self.cluster.for_job(), self.name, report or Report(), Throttle(**throttle), Slice.parse(slice)
+        )
 
-    def _check_backfill(self, sweep: Sweep) -> None:
+    def _check_backfill(self, sweep: ScanRounds) -> None:
         indexes = catalog.read_indexes(self.cluster, self.name)
         sweep.check(indexes)
-        installation.check(self.cluster, self.view, indexes)
-        installation.check_text_fields(self.cluster, self.view)
+        installation.check(self.cluster, self.snapshot, indexes)
+        installation.check_text_fields(self.cluster, self.snapshot)

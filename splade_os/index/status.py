@@ -8,9 +8,9 @@ from typing import Any, get_args
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import InputError
 from splade_os.formats.documents import to_json
-from splade_os.index import catalog, schema
-from splade_os.index.job import Vectorizer
-from splade_os.index.schema import Field, State
+from splade_os.index.mapping import catalog, schema
+from splade_os.index.mapping.field_encoder import FieldEncoder
+from splade_os.index.mapping.schema import State, VectorField
 from splade_os.vectors import Vector
 
 _SAMPLE = 1000
@@ -35,7 +35,7 @@ class FieldStatus:
     sampled: bool
 
 
-def field_status(cluster: Cluster, index: str, field: Field, default: bool) -> FieldStatus:
+def field_status(cluster: Cluster, index: str, field: VectorField, default: bool) -> FieldStatus:
     """Documents with and without a stamp are sampled apart, so a few missing ones never go unseen."""
     counts: Counter[str] = Counter()
     sampled = False
@@ -53,10 +53,10 @@ def field_status(cluster: Cluster, index: str, field: Field, default: bool) -> F
             shares[state] += total - sum(shares.values())
         counts.update(shares)
     numbers = {state: counts[state] for state in get_args(State)}
-    return FieldStatus(field.name, field.recipe.model.name, default, field.text_fields, sampled=sampled, **numbers)
+    return FieldStatus(field.name, field.config.model.name, default, field.text_fields, sampled=sampled, **numbers)
 
 
-def count_missing(cluster: Cluster, index: str, field: Field) -> int:
+def count_missing(cluster: Cluster, index: str, field: VectorField) -> int:
     """Roughly how many documents have text but no vector. When none has, this is one cached count."""
     query: dict[str, Any] = {"bool": {"must_not": schema.has_stamp(field.name)}}
     if not (total := cluster.count(index, query)):
@@ -69,7 +69,7 @@ def count_missing(cluster: Cluster, index: str, field: Field) -> int:
     return total * states.count("missing") // max(len(states), 1)
 
 
-def _sampled_states(cluster: Cluster, index: str, field: Field, query: Any, size: int) -> list[tuple[State, str]]:
+def _sampled_states(cluster: Cluster, index: str, field: VectorField, query: Any, size: int) -> list[tuple[State, str]]:
     wanted = [*field.text_fields, field.name, field.stamp_name]
     states: list[tuple[State, str]] = []
     for hit in catalog.sample(cluster, index, size, query, _source=wanted):
@@ -81,12 +81,12 @@ def _sampled_states(cluster: Cluster, index: str, field: Field, query: Any, size
     return states
 
 
-def estimate_backfill(cluster: Cluster, index: str, vectorizer: Vectorizer, rate: float | None) -> dict[str, Any]:
-    field = vectorizer.field
+def estimate_backfill(cluster: Cluster, index: str, field_encoder: FieldEncoder, rate: float | None) -> dict[str, Any]:
+    field = field_encoder.field
     status = field_status(cluster, index, field, default=False)
     to_encode = status.stale + status.missing
     texts = [text for _, text in _sampled_states(cluster, index, field, None, 256) if text] if to_encode else []
-    seconds_each, vectors = _timed(vectorizer, texts) if texts else (0.0, [])
+    seconds_each, vectors = _timed(field_encoder, texts) if texts else (0.0, [])
     json_bytes = sum(len(to_json(field.values(text, vector))) for text, vector in zip(texts, vectors, strict=False))
     return {
         "mapping": {"properties": schema.vector_properties(field.name)},
@@ -99,8 +99,8 @@ def estimate_backfill(cluster: Cluster, index: str, vectorizer: Vectorizer, rate
     }
 
 
-def _timed(vectorizer: Vectorizer, texts: list[str]) -> tuple[float, list[Vector]]:
-    encoder = vectorizer.encoder()
+def _timed(field_encoder: FieldEncoder, texts: list[str]) -> tuple[float, list[Vector]]:
+    encoder = field_encoder.encoder()
     encoder.encode_documents(texts[:2])
     started = time.monotonic()
     vectors: list[Vector] = []

@@ -8,9 +8,9 @@ from urllib3 import encode_multipart_formdata
 
 from splade_os.cluster.calls import Call, path
 from splade_os.cluster.cluster import Cluster
-from splade_os.encoding.files import digest
+from splade_os.encoding.checkpoint.files import digest
 from splade_os.errors import ClusterError
-from splade_os.index import schema
+from splade_os.index.mapping import schema
 from splade_os.index.sparse_index import SparseIndex
 
 SavedObject = dict[str, Any]

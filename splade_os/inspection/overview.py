@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from splade_os import pages
-from splade_os.index import schema
-from splade_os.index.reading import sampled_documents
+from splade_os.index.mapping import schema
+from splade_os.index.mapping.top_terms import top_terms
+from splade_os.index.sampling import sampled_documents
 from splade_os.index.sparse_index import SparseIndex
-from splade_os.index.top_terms import top_terms
 
 _SAMPLE = 2000
 _ROWS = 20
@@ -50,7 +50,7 @@ def overview(index: SparseIndex) -> Overview:
     return Overview(
         index=index.name,
         field=field.name,
-        model=field.recipe.model.name,
+        model=field.config.model.name,
         documents=total,
         with_vector=with_vector,
         empty_vectors=counted["empty"]["doc_count"],

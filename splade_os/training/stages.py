@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from splade_os.encoding.files import read_json
+from splade_os.encoding.checkpoint.files import read_json
 from splade_os.errors import InputError
 from splade_os.formats.documents import to_json
 from splade_os.formats.files import create
 from splade_os.formats.triples import Triple, read_triples, write_triples
 from splade_os.streams import chunks
-from splade_os.training.loop import process_count
-from splade_os.training.teacher import Teacher
+from splade_os.training.engine.loop import process_count
+from splade_os.training.engine.teacher import Teacher
 
 log = logging.getLogger(__name__)
 

@@ -10,18 +10,18 @@ from typing import Any
 import msgspec
 import torch
 
-from splade_os.encoding.checkpoint import Tower, read_checkpoint
+from splade_os.encoding.checkpoint.layout import Tower, read_checkpoint
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime, best_device
 from splade_os.errors import InputError
-from splade_os.training.card import plot_history, write_card
-from splade_os.training.data import TrainingData, survey
-from splade_os.training.loop import History, fit, is_main_process, process_count
-from splade_os.training.objective import SpladeObjective
-from splade_os.training.runs import RunFolder
-from splade_os.training.saving import save_model
+from splade_os.training.data.dataset import TrainingData, survey
+from splade_os.training.engine.loop import History, fit, is_main_process, process_count
+from splade_os.training.engine.objective import SpladeObjective
+from splade_os.training.engine.student import Student
+from splade_os.training.output.card import plot_history, write_card
+from splade_os.training.output.runs import RunFolder
+from splade_os.training.output.saving import save_model
 from splade_os.training.settings import Settings, completed, parse_settings
-from splade_os.training.student import Student
 
 log = logging.getLogger(__name__)
 
@@ -40,19 +40,19 @@ def train(
     base = load_base(base_model, asked, runtime)
     files = [Path(triples)] if isinstance(triples, str | os.PathLike) else list(map(Path, triples))
     data, chosen = planned(files, layout or {}, asked, base.document_model.tower)
-    head = {name: getattr(base.recipe, name) for name in ("pooling", "activation", "query_mode")}
-    run = RunFolder(Path(output), "training", [base.recipe.signature(), head, chosen, data.digest, process_count()])
+    head = {name: getattr(base.config, name) for name in ("pooling", "activation", "query_mode")}
+    run = RunFolder(Path(output), "training", [base.config.signature(), head, chosen, data.digest, process_count()])
     if record := run.finished():
         log.info("%s is trained already.", output)
         return record
     student = Student(base)
     run.claim()
     fitted = fit(SpladeObjective(student, chosen), data, chosen, run.work, runtime)
-    model = base.recipe.model
+    model = base.config.model
     record = {
         "base_model": model.name if model.revision else Path(model.name).name,
         "head": head,
-        "settings": msgspec.to_builtins(chosen) | {"max_length": base.recipe.max_length},
+        "settings": msgspec.to_builtins(chosen) | {"max_length": base.config.max_length},
         "triples": data.size,
         "validation_queries": len(data.held_out),
         "step": fitted.step,
@@ -80,7 +80,7 @@ def validate(model: Location, files: list[Path], settings: Settings, runtime: Ru
 def load_base(model: Location | SpladeEncoder, settings: Settings, runtime: Runtime) -> SpladeEncoder:
     """A recipe changes only what it must: the activation stays, and so does a table of query weights."""
     if isinstance(model, SpladeEncoder):
-        given = model.recipe.options({"prune": None})
+        given = model.config.options({"prune": None})
     else:
         given = {"model": model, "query_mode": read_checkpoint(model).query_mode}
     given |= {"truncate": True} | ({"max_length": settings.max_length} if settings.max_length else {})

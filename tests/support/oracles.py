@@ -29,7 +29,7 @@ def assert_agrees(folder, oracle, texts=TEXTS, **options):
     encoder = SpladeEncoder.from_pretrained(folder, exact=True, **options)
     assert_close(encoder.encode_documents(texts), oracle_maps(oracle, oracle.encode_document(texts)))
     assert_close(encoder.encode_queries(texts), oracle_maps(oracle, oracle.encode_query(texts)))
-    assert SpladeEncoder.from_recipe(encoder.recipe, exact=True).encode_queries(texts) == encoder.encode_queries(texts)
+    assert SpladeEncoder.from_config(encoder.config, exact=True).encode_queries(texts) == encoder.encode_queries(texts)
     return encoder
 
 

@@ -1,0 +1,58 @@
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from splade_os.cli import options, training_options
+from splade_os.cli.progress import interruptible
+from splade_os.cli.terminal import print_json, say
+from splade_os.training.defaults import DEFAULT_TEACHER, DRAWN_QUERIES
+
+
+@click.command("adapt")
+@options.index_name
+@training_options.output
+@click.option("--queries", type=options.FILE, help="A query log. [default: queries drawn from the documents]")
+@options.text_layout
+@click.option(
+    "--query-count", type=click.IntRange(20), default=DRAWN_QUERIES, show_default=True, help="The most queries to use."
+)
+@click.option("--base-model", help="The model to start from. [default: the index's]")
+@click.option("--teacher", default=DEFAULT_TEACHER, show_default=True, help="The cross-encoder that labels.")
+@training_options.corpus_size
+@training_options.settings
+@options.as_json
+@training_options.corpus
+def command(
+    *, corpus: Any, output: Path, queries: Path | None, layout: Any, settings: Any, as_json: bool, **asked: Any
+) -> None:
+    """Fine-tune the model of INDEX on its own documents, with no labels. Run again, it resumes.
+
+    Example: splade-os adapt articles -o adapted
+    """
+    from splade_os.formats.judgments import read_queries
+    from splade_os.training.settings import parse_settings
+
+    parse_settings(**settings)
+    log = [text for text in read_queries(queries, **layout).values() if isinstance(text, str)] if queries else None
+    from splade_os.training.adapt import adapt
+
+    with interruptible():
+        record = adapt(corpus, output, queries=log, **asked, **settings)
+        (print_json if as_json else lambda each: _print_verdict(each, corpus, output))(record)
+
+
+def _print_verdict(record: dict[str, Any], corpus: Any, output: Path) -> None:
+    training_options.print_before_and_after(record)
+    say(f"\nThe labels are model-labelled. {record['won']} queries gained and {record['lost']} lost.")
+    if not record["recommended"]:
+        say("Keep the present model: the new one is not clearly better. A higher --query-count may help.")
+        return
+    fields = [word for path in corpus.text_fields for word in ("--text-field", path)]
+    kept = record["encoding"]
+    fields += ["--max-length", str(kept["max_length"]), *["--truncate"] * kept["truncate"]]
+    fields += ["--prune", kept["prune"]] if kept["prune"] else []
+    say("The new model is recommended. To move to it with no downtime:")
+    say(shlex.join(["splade-os", "backfill", corpus.name, "--field", "adapted", "--model", str(output), *fields]))
+    say(shlex.join(["splade-os", "switch", corpus.name, "adapted"]))

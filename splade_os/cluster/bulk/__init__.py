@@ -1,0 +1,1 @@
+"""Sending changes as bulk requests, so that none is lost or applied twice."""

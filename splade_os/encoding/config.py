@@ -1,0 +1,64 @@
+"""Everything that decides a vector, in the form stored beside the vectors."""
+
+from typing import Any, Literal, get_args
+
+import msgspec
+
+from splade_os.encoding.checkpoint.files import digest
+
+DEFAULT_MODEL = "opensearch-project/opensearch-neural-sparse-encoding-doc-v3-distill"
+
+QueryMode = Literal["expand", "terms", "idf"]
+QUERY_MODES = get_args(QueryMode)
+
+
+class ModelId(msgspec.Struct, frozen=True):
+    name: str
+    revision: str | None
+    weights: str
+    vocabulary: str
+
+
+class EncoderConfig(msgspec.Struct, frozen=True):
+    model: ModelId
+    pooling: Literal["max", "sum"]
+    activation: Literal["relu", "log1p_relu"]
+    max_length: int
+    truncate: bool
+    prune: str | None
+    query_mode: QueryMode
+    query_model: ModelId | None = None
+    idf: str | None = None
+
+    def document_settings(self) -> dict[str, object]:
+        """What a document's vector depends on. Location, precision, device and back end are not in it."""
+        return {
+            "model": f"{self.model.weights}-{self.model.vocabulary}",
+            "pooling": self.pooling,
+            "activation": self.activation,
+            "max_length": self.max_length,
+            "truncate": self.truncate,
+            "prune": self.prune,
+        }
+
+    def options(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Arguments of `from_pretrained` that load this encoder again, but for those `given`."""
+        stored = msgspec.structs.asdict(self) | {"model": self.model.name, "query_model": None}
+        if given.get("model", self.model.name) == self.model.name:
+            stored["revision"] = self.model.revision
+        if self.query_model and self.query_model.name != self.model.name:
+            stored["query_model"] = self.query_model.name
+        if given.keys() & {"idf", "query_model"}:
+            del stored["query_mode"]
+        return stored | given
+
+    def signature(self) -> str:
+        return digest(self.document_settings())
+
+    def differences(self, other: "EncoderConfig") -> list[str]:
+        """How `other` would encode documents differently, in words."""
+        ours, theirs = self.document_settings(), other.document_settings()
+        changed = [key for key in ours if ours[key] != theirs[key]]
+        ours["model"] = f"{self.model.name} ({ours['model']})"
+        theirs["model"] = f"{other.model.name} ({theirs['model']})"
+        return [f"{key} is {ours[key]}, not {theirs[key]}" for key in changed]

@@ -1,0 +1,128 @@
+"""Builds the ONNX graph of a BERT-shaped masked language model straight from its weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from splade_os.encoding.checkpoint.weights import Weights
+from splade_os.encoding.formula import Array
+
+# The serialised graph under GRAPH, and the large tensors that it refers to by name.
+Program = dict[str, Array]
+GRAPH = "graph"
+
+# Few enough columns that a window's logits stay in the processor's cache.
+VOCABULARY_BLOCK = 1024
+
+_MICROSOFT_OPS = {"FusedMatMul", "MultiHeadAttention", "BiasGelu", "DynamicQuantizeMatMul"}
+
+
+class Graph:
+    """Takes one window's embeddings, so it needs neither padding nor a mask.
+
+    Its outputs are token ids and their highest logits, among them all that are positive.
+    """
+
+    def __init__(self, weights: Weights):
+        self.weights = weights
+        self.linear_inputs: dict[str, str] = {}
+        self._inputs: dict[str, type] = {}
+        self._nodes: list[tuple[str, list[str], list[str], dict[str, Any]]] = []
+        self._tensors: dict[str, Array] = {}
+
+    def build(self) -> Program:
+        return self.program(*self.peak_logits(self.hidden_states()))
+
+    def hidden_states(self) -> str:
+        """What the vocabulary projection reads: positions by width."""
+        hidden = self.norm(self.input("embeddings", np.float32), "embedding_norm")
+        for layer in range(self.weights.layers):
+            projected = self.op("Add", *self.linear(hidden, f"{layer}.attention"))
+            attended = self.op("MultiHeadAttention", *self.split(projected, 3), num_heads=self.weights.heads)
+            hidden = self.add_and_norm(hidden, attended, f"{layer}.attended")
+            expanded = self.op("BiasGelu", *self.linear(hidden, f"{layer}.up"))
+            hidden = self.add_and_norm(hidden, expanded, f"{layer}.down")
+        transformed = self.op("BiasGelu", *self.linear(hidden, "transform"))
+        return self.op("Squeeze", self.norm(transformed, "transform_norm"), np.array([0]))
+
+    def add_and_norm(self, residual: str, inputs: str, role: str) -> str:
+        # The fused SkipLayerNormalization takes five times as long as these three operators.
+        return self.norm(self.op("Add", self.op("Add", *self.linear(inputs, role)), residual), f"{role}_norm")
+
+    def norm(self, inputs: str, role: str) -> str:
+        return self.op("LayerNormalization", inputs, *self.weights[role], epsilon=self.weights.epsilon)
+
+    def linear(self, inputs: str, role: str) -> tuple[str, Array]:
+        """The product and, apart from it, the bias, which the next operator may add for free."""
+        layer = self.weights[role]
+        self.linear_inputs[role] = inputs
+        return self.op("FusedMatMul", inputs, layer.weight, transB=1), layer.bias
+
+    def peak_logits(self, hidden: str) -> tuple[str, str]:
+        decoder = self.weights["decoder"]
+        positions = self.op("Transpose", hidden)
+        peaks = self.op(
+            "Add", self.peaks(decoder.weight, lambda rows: self.op("MatMul", rows, positions)), decoder.bias
+        )
+        ids = self.positive(peaks)
+        return ids, self.op("Gather", peaks, ids)
+
+    def peaks(self, matrix: Array, product: Callable[[Array], str]) -> str:
+        """Each row's highest product. Positions are the last axis, the only one that is reduced quickly."""
+        blocks = (matrix[start : start + VOCABULARY_BLOCK] for start in range(0, len(matrix), VOCABULARY_BLOCK))
+        return self.op(
+            "Concat", *(self.op("ReduceMax", product(rows), axes=[1], keepdims=0) for rows in blocks), axis=0
+        )
+
+    def positive(self, values: str) -> str:
+        return self.op("Squeeze", self.op("NonZero", self.op("Greater", values, np.float32(0))), np.array([0]))
+
+    def input(self, name: str, kind: type) -> str:
+        self._inputs[name] = kind
+        return name
+
+    def split(self, value: str, parts: int) -> list[str]:
+        outputs = [f"{value}_{part}" for part in range(parts)]
+        self._nodes.append(("Split", [value], outputs, {"axis": -1}))
+        return outputs
+
+    def op(self, kind: str, *inputs: str | Array | np.generic, **attributes: Any) -> str:
+        output = f"{kind}{len(self._nodes)}"
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        self._nodes.append((kind, names, [output], attributes))
+        return output
+
+    def _constant(self, value: Array | np.generic) -> str:
+        name = f"tensor{len(self._tensors)}"
+        self._tensors[name] = np.asarray(value, order="C")
+        return name
+
+    def program(self, *outputs: str) -> Program:
+        from onnx import TensorProto, helper, numpy_helper
+
+        large = {name: value for name, value in self._tensors.items() if value.size > 64}
+        initializers = [numpy_helper.from_array(v, name) for name, v in self._tensors.items() if name not in large]
+        for name, value in large.items():
+            kind = helper.np_dtype_to_tensor_dtype(value.dtype)
+            tensor = TensorProto(name=name, data_type=kind, dims=value.shape, data_location=TensorProto.EXTERNAL)
+            tensor.external_data.add(key="location", value=name)
+            initializers.append(tensor)
+        nodes = [
+            helper.make_node(kind, *ends, domain="com.microsoft" if kind in _MICROSOFT_OPS else "", **attributes)
+            for kind, *ends, attributes in self._nodes
+        ]
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), None)
+            for name, kind in self._inputs.items()
+        ]
+        graph = helper.make_graph(
+            nodes,
+            "splade",
+            inputs,
+            [helper.make_empty_tensor_value_info(name) for name in outputs],
+            initializers,
+        )
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
+        return {GRAPH: np.frombuffer(model.SerializeToString(), np.uint8), **large}

@@ -1,0 +1,98 @@
+"""Calibrating, checking and caching a model's fast path on the CPU."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from splade_os.cache import cache_folder, save_atomically
+from splade_os.encoding import fidelity
+from splade_os.encoding.checkpoint.files import digest
+from splade_os.encoding.checkpoint.layout import Tower
+from splade_os.encoding.checkpoint.weights import Weights
+from splade_os.encoding.formula import Array, Terms
+from splade_os.encoding.onnx.fast_graph import FastGraph, Shortcuts
+from splade_os.encoding.onnx.graph import Graph, Program
+from splade_os.encoding.onnx.runner import Runner
+from splade_os.encoding.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+# The typical error of a weight, kept beside the graph. A program without it says that no shortcut passed.
+NOISE = "noise"
+# Raise this with any change to the graphs or the calibration.
+_VERSION = 1
+_CHECKSUM_BYTES = 32
+_NARROWEST_TO_REDUCE = 384
+_MOST_ACTIVE_SHARE = 0.05
+
+
+def cached_program(tower: Tower) -> Program | None:
+    with suppress(OSError):
+        with _cache_file(tower).open("rb") as file:
+            checksum, content = file.read(_CHECKSUM_BYTES), file.read()
+        if hashlib.sha256(content).digest() == checksum:
+            return safetensors.numpy.load(content)
+    return None
+
+
+def prepared_program(weights: Weights, tower: Tower, tokenizer: Tokenizer, threads: int) -> Program:
+    log.info("Preparing the fast encoder for %s, once: calibrating...", tower.files.name)
+    program = _fastest_faithful(weights, tower, tokenizer, threads)
+    content = safetensors.numpy.save(program)
+    save_atomically(_cache_file(tower), hashlib.sha256(content).digest() + content)
+    return program
+
+
+def _cache_file(tower: Tower) -> Path:
+    return cache_folder() / "encoders" / digest([_VERSION, tower.fingerprint, tower.config, tower.activation])
+
+
+def _in_fp32(
+    weights: Weights, tower: Tower, calibration: list[list[int]], checks: list[list[int]], threads: int
+) -> tuple[dict[str, Array], list[Terms]]:
+    """What each layer reads on the calibration windows, and the true terms of the others."""
+    graph = Graph(weights)
+    hidden = graph.hidden_states()
+    watched = graph.linear_inputs | {"decoder": hidden}
+    recorder = Runner(lambda: graph.program(*graph.peak_logits(hidden), *watched.values()), weights, tower.activation)
+    rows = [recorder.outputs(window, threads)[2:] for window in calibration]
+    seen = {role: _stacked(parts) for role, parts in zip(watched, zip(*rows, strict=True), strict=True)}
+    return seen, [recorder.terms(window, threads) for window in checks]
+
+
+def _fastest_faithful(weights: Weights, tower: Tower, tokenizer: Tokenizer, threads: int) -> Program:
+    checks = fidelity.sample_windows("checks", tokenizer, tower)
+    seen, exact = _in_fp32(weights, tower, fidelity.sample_windows("calibration", tokenizer, tower), checks, threads)
+    active_share = np.mean([len(terms.ids) for terms in exact]) / len(weights.decoder_matrix)
+    for shortcuts in _from_fastest(weights, screen=bool(active_share < _MOST_ACTIVE_SHARE)):
+        log.info("Checking %s against fp32...", shortcuts)
+        program = FastGraph(weights, seen, shortcuts).build()
+        runner = Runner(program.copy, weights, tower.activation)
+        fast = [runner.terms(window, threads) for window in checks]
+        noise = fidelity.noise(fast, exact)
+        used = [truth if fidelity.is_faint(terms, noise) else terms for terms, truth in zip(fast, exact, strict=True)]
+        redone = sum(terms is truth for terms, truth in zip(used, exact, strict=True))
+        if redone <= len(checks) // 3 and fidelity.is_faithful(used, exact):
+            return program | {NOISE: np.array([noise])}
+    log.info("No shortcut is accurate enough for this model, so it runs in fp32.")
+    return {}
+
+
+def _stacked(parts: tuple[Array, ...]) -> Array:
+    return np.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
+
+
+def _from_fastest(weights: Weights, screen: bool) -> Iterator[Shortcuts]:
+    """A screen is no use where most tokens are active, nor int8 layers where the head is nearly all the work."""
+    width = weights.width
+    if 12 * weights.layers * width > len(weights.decoder_matrix) / 4:
+        if screen and width >= _NARROWEST_TO_REDUCE:
+            yield Shortcuts(True, width // 3 - 1)
+        yield Shortcuts(True, width if screen else None)
+    if screen:
+        yield Shortcuts(False, width)

@@ -1,0 +1,62 @@
+"""Running one graph with ONNX Runtime."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from splade_os.encoding.checkpoint.weights import Weights
+from splade_os.encoding.formula import Array, Terms, saturate
+from splade_os.encoding.onnx.fast_graph import screen_margin
+from splade_os.encoding.onnx.graph import GRAPH, Program
+
+
+class Runner:
+    """A session is fixed to a number of threads, so there is one for each number asked for."""
+
+    def __init__(self, program: Callable[[], Program], weights: Weights, activation: str):
+        self._program = program
+        self._weights = weights
+        self._activation = activation
+        self._sessions: dict[int, tuple[Any, set[str]]] = {}
+        self._opening = threading.Lock()
+
+    def terms(self, window: list[int], threads: int) -> Terms:
+        ids, peaks, *_ = self.outputs(window, threads)
+        positive = peaks > 0
+        return Terms(ids[positive], saturate(peaks[positive], self._activation))
+
+    def outputs(self, window: list[int], threads: int) -> list[Array]:
+        session, wanted = self._session(threads)
+        inputs = {"embeddings": self._weights.embed(window)}
+        if "decoder" in wanted:
+            margin = np.array(screen_margin(len(window)), np.float32)
+            inputs |= {"ids": np.array(window), "margin": margin, "decoder": self._weights.decoder_matrix}
+        return session.run(None, inputs)
+
+    def _session(self, threads: int) -> tuple[Any, set[str]]:
+        with self._opening:
+            if threads not in self._sessions:
+                session = _open(self._program(), threads)
+                self._sessions[threads] = session, {each.name for each in session.get_inputs()}
+            return self._sessions[threads]
+
+
+def _open(program: Program, threads: int) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime as ort
+
+    ort.disable_telemetry_events()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    options.enable_mem_pattern = False
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Threads wait actively within a call, and never between calls.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    names = [name for name in program if name != GRAPH]
+    values = [ort.OrtValue.ortvalue_from_numpy(program[name]) for name in names]
+    options.add_external_initializers(names, values)
+    return ort.InferenceSession(program[GRAPH].tobytes(), options, providers=["CPUExecutionProvider"])

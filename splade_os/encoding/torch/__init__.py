@@ -1,0 +1,1 @@
+"""The torch back end, for GPUs and for training."""

@@ -1,0 +1,1 @@
+"""Records from JSON, tables, Parquet and text files."""

@@ -1,0 +1,135 @@
+"""One stream of records from any files that users bring."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+from splade_os.errors import InputError
+from splade_os.formats.documents import ERROR_KEY, UNPARSED_KEY, Record, unwrapped
+from splade_os.formats.files import as_text, open_bytes, plain_suffix
+from splade_os.formats.readers.headers import read_table
+from splade_os.formats.readers.json_files import json_records
+from splade_os.formats.readers.schemas import DOCUMENTS, QUERIES, Layout, RecordSchema
+from splade_os.formats.readers.sources import JSON_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Source, sources_of
+from splade_os.formats.readers.tables import table_records
+from splade_os.formats.readers.text import MAX_RECORD_CHARACTERS, TOO_LONG, Placed, Text, is_decoded
+from splade_os.streams import chunks
+
+log = logging.getLogger(__name__)
+
+_PEEKED_RECORDS, _PEEKED_CHARACTERS = 1000, 2**25
+_JSON_START = re.compile(r'^\s*(\[\s*)?\{\s*"', re.MULTILINE)
+_SNIFFED_CHARACTERS = 4096
+
+
+class RecordReader:
+    """A line that cannot be parsed becomes a record that says why, so the rest goes on. `layout` is a `Layout`'s."""
+
+    def __init__(self, paths: Iterable[str | os.PathLike[str]], schema: RecordSchema = DOCUMENTS, **layout: Any):
+        self._schema, self._layout = schema, Layout(**layout)
+        self._sources = [source for path in paths for source in sources_of(Path(path), schema)]
+        self.paths = [source.path for source in self._sources]
+        self._sizes = [path.stat().st_size if path.is_file() else 0 for path in self.paths]
+        self._finished_bytes = self._count = self._line = 0
+        self._path = Path()
+        self._file: IO[bytes] | None = None
+        self._peeked: Iterator[Record] | None = None
+
+    def __iter__(self) -> Iterator[Record]:
+        peeked, self._peeked = self._peeked, None
+        return peeked or self._records()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process reads the same files from their start, wherever it runs."""
+        sources = [source._replace(path=source.path.absolute()) for source in self._sources]
+        return self.__dict__ | {"_sources": sources, "_file": None, "_peeked": None}
+
+    @property
+    def place(self) -> str:
+        """Of the record read last."""
+        return f"{self._path}, line {self._line}"
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return all(path.is_file() for path in self.paths)
+
+    def peek(self) -> list[Record]:
+        """The first readable records. The next iteration still begins with them."""
+        remaining = self._records()
+        first = next(chunks(remaining, _PEEKED_RECORDS, _PEEKED_CHARACTERS, _rough_size), [])
+        self._peeked = chain(first, remaining)
+        if readable := [record for record in first if UNPARSED_KEY not in record]:
+            return readable
+        raise InputError(f"No record could be read. {first[0][ERROR_KEY]}" if first else "The input has no records.")
+
+    def estimated_total(self) -> int | None:
+        """The number of records, judged from the share of the bytes read so far."""
+        position = self._finished_bytes
+        with suppress(OSError, ValueError):
+            position += self._file.tell() if self._file else 0
+        return round(self._count * sum(self._sizes) / position) if position and self._sizes[0] else None
+
+    def _records(self) -> Iterator[Record]:
+        self._finished_bytes = self._count = 0
+        for source, size in zip(self._sources, self._sizes, strict=True):
+            self._path = source.path
+            with open_bytes(source.path, lambda file: setattr(self, "_file", file)) as file:
+                for line, record in self._placed(file, source):
+                    self._line = line
+                    self._count += 1
+                    yield unwrapped(record)
+            self._finished_bytes += size
+
+    def _placed(self, file: IO[bytes], source: Source) -> Iterable[Placed]:
+        suffix, layout = plain_suffix(source.path), self._layout
+        if suffix in PARQUET_SUFFIXES:
+            from splade_os.formats.readers.parquet import parquet_records
+
+            return parquet_records(file, source.path)
+        text = Text(as_text(file, layout.encoding), source.path, layout.encoding)
+        if source.is_one_document:
+            return [_whole(text, source.name)]
+        may_be_prose = (
+            suffix in TEXT_SUFFIXES and self._schema == DOCUMENTS and not (layout.delimiter or layout.columns)
+        )
+        # With no suffix to go by, a broken first line must not hide that the rest is JSON.
+        look_for = _JSON_START.match if suffix else _JSON_START.search
+        if suffix in JSON_SUFFIXES or look_for(text.head[:_SNIFFED_CHARACTERS]):
+            return json_records(text, {"id", "_id", layout.id_field or "id"})
+        table = read_table(text, self._schema, replace(layout, delimiter="\t") if may_be_prose else layout)
+        if may_be_prose and (table is None or len(table.fields) < 2):
+            return [_whole(text, source.name)]
+        if table is None:
+            return self._no_table(text)
+        if table.is_guess:
+            log.warning(
+                "Line %d of %s is taken as its header. If it has none, give --columns.", table.last_heading, source.path
+            )
+        records = table_records(text, table)
+        # A query with no id is known by its line.
+        is_numbered = self._schema == QUERIES and "id" not in table.fields
+        return ((line, {"id": str(line), **record}) for line, record in records) if is_numbered else records
+
+    def _no_table(self, text: Text) -> list[Placed]:
+        if not text.head.strip():
+            return []
+        fix = "give --columns" if self._schema == DOCUMENTS else f"add one: {', '.join(self._schema.headers)}"
+        cause = f"it is neither JSON nor a table with a header. Check --delimiter, or {fix}."
+        raise InputError(f"Cannot read {text.path}: {cause if is_decoded(text.head) else text.wrong_encoding}")
+
+
+def _whole(text: Text, document_id: str) -> Placed:
+    content = text.head + text.file.read(MAX_RECORD_CHARACTERS)
+    if len(content) > MAX_RECORD_CHARACTERS:
+        return text.broken(1, TOO_LONG)
+    return (1, {"id": document_id, "text": content}) if is_decoded(content) else text.broken(1, "", content)
+
+
+def _rough_size(record: Record) -> int:
+    return sum(len(value) for value in record.values() if isinstance(value, str)) if isinstance(record, dict) else 0

@@ -1,0 +1,1 @@
+"""What is stored in an index, and reading it back."""

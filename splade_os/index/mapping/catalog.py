@@ -1,0 +1,165 @@
+"""The concrete indexes behind a name, and careful changes to their mappings."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from splade_os.cluster.calls import path
+from splade_os.cluster.cluster import Cluster
+from splade_os.cluster.responses import StoredDocument
+from splade_os.errors import ClusterError, IndexStateError
+from splade_os.index.mapping import schema
+from splade_os.index.mapping.schema import Meta, VectorField
+
+_META_TRIES = 10
+_GAUGED_DOCUMENTS = 20
+_SAMPLE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class IndexMapping:
+    name: str
+    mapping: dict[str, Any]
+
+    @cached_property
+    def meta(self) -> Meta:
+        return schema.read_meta(self.mapping, self.name)
+
+    @cached_property
+    def fields(self) -> dict[str, dict[str, Any]]:
+        return dict(schema.mapped_fields(self.mapping))
+
+    def field_type(self, name: str) -> str | None:
+        return self.fields[name].get("type", "object") if name in self.fields else None
+
+
+def read_indexes(cluster: Cluster, name: str, missing_ok: bool = False) -> list[IndexMapping]:
+    try:
+        response = cluster.request("GET", path(name, "_mapping"))
+    except ClusterError as error:
+        if missing_ok and error.kind == "index_not_found_exception":
+            return []
+        raise
+    return indexes_in(response, name)
+
+
+def indexes_in(response: dict[str, Any], name: str) -> list[IndexMapping]:
+    if not response:
+        raise IndexStateError(f"No index matches {name!r}. Check the name.")
+    return [IndexMapping(index, response[index]["mappings"]) for index in sorted(response)]
+
+
+class Details(NamedTuple):
+    settings: dict[str, Any]
+    alias_filters: list[dict[str, Any]]
+    is_in_data_stream: bool
+
+
+def read_details(cluster: Cluster, index: str, alias: str) -> Details:
+    (found,) = cluster.request("GET", path(index), flat_settings="true", include_defaults="true").values()
+    alias_filter = found.get("aliases", {}).get(alias, {}).get("filter")
+    settings = found.get("defaults", {}) | found["settings"]
+    return Details(settings, [alias_filter] if alias_filter else [], bool(found.get("data_stream")))
+
+
+def default_field_name(indexes: list[IndexMapping], otherwise: str = schema.DEFAULT_FIELD) -> str:
+    return next(filter(None, (index.meta.default for index in indexes)), otherwise)
+
+
+def is_removed(indexes: list[IndexMapping], name: str) -> bool:
+    return any(name in index.meta.removed for index in indexes)
+
+
+def stored_field(indexes: list[IndexMapping], name: str) -> VectorField | None:
+    """The field's record, which must agree on every index that has one."""
+    records = [(index.name, index.meta.fields.get(name)) for index in indexes]
+    found = [(index, record) for index, record in records if record]
+    for index, record in found[1:]:
+        if record.signature != found[0][1].signature:
+            raise IndexStateError(
+                f"{found[0][0]} and {index} hold vectors of different models or settings in {name!r}, so their "
+                "scores cannot be compared. Name one index, or backfill a new --field on all of them."
+            )
+    return found[0][1] if found else None
+
+
+def sample(
+    cluster: Cluster, index: str, size: int, query: dict[str, Any] | None = None, **body: Any
+) -> list[StoredDocument]:
+    """Fewer than `size` where the documents are large."""
+    if size > _GAUGED_DOCUMENTS:
+        gauge = sample(cluster, index, _GAUGED_DOCUMENTS, query, **body)
+        if len(gauge) < _GAUGED_DOCUMENTS:
+            return gauge
+        size = min(size, max(len(gauge), _SAMPLE_BYTES * len(gauge) // (1 + sum(hit.size for hit in gauge))))
+    at_random = {"function_score": {"query": query or {"match_all": {}}, "random_score": {}, "boost_mode": "replace"}}
+    return cluster.search(index, {"query": at_random, "size": size, **body}).docs
+
+
+def check_can_hold(cluster: Cluster, index: IndexMapping, field: VectorField) -> None:
+    """Refuse unless the field is free, or already holds vectors made the same way."""
+    kind = index.field_type(field.name)
+    problem = None
+    if kind not in (None, "rank_features") or index.fields.get(field.name, {}).get("positive_score_impact") is False:
+        problem = f"is of type {kind}, not plain rank_features"
+    elif stored := index.meta.fields.get(field.name):
+        stored.require_same_vectors(field, index.name)
+    elif schema.is_ours(field.name, index.mapping):
+        stamped = sample(cluster, index.name, 100, schema.has_stamp(field.name), _source=[field.stamp_name])
+        if any(not field.stamp(hit.source).get("hash", "").startswith(field.signature) for hit in stamped):
+            problem = "has lost its record in _meta, and its vectors were made with another model or other options"
+    elif taken := index.fields.keys() & {field.stamp_name, schema.terms_name(field.name)}:
+        problem = f"needs the name {min(taken)!r}, which is taken"
+    elif kind and cluster.count(index.name):
+        problem = "holds values from another tool, which would be overwritten"
+    elif any(field.name in hit.source for hit in sample(cluster, index.name, 200, _source=[field.name])):
+        problem = "is not mapped, but documents hold values of their own under that name"
+    if problem:
+        raise IndexStateError(f"The field {field.name!r} of {index.name} {problem}. Choose a new --field.")
+
+
+def create_index(cluster: Cluster, name: str, field: VectorField, settings: dict[str, Any] | None) -> None:
+    mappings = {
+        "_meta": {schema.META_KEY: Meta(default=field.name, fields={field.name: field})},
+        "properties": schema.text_properties(field.text_fields) | schema.vector_properties(field.name),
+    }
+    try:
+        cluster.request("PUT", path(name), {"settings": settings or {}, "mappings": mappings})
+    except ClusterError as error:
+        if error.kind != "resource_already_exists_exception":
+            raise
+
+
+def register(cluster: Cluster, index: IndexMapping, field: VectorField, default: str) -> bool:
+    """Map the field and record it. A record that is there already stays. Returns whether anything changed."""
+
+    def add(meta: Meta) -> None:
+        meta.fields.setdefault(field.name, field).require_same_vectors(field, index.name)
+        meta.default = meta.default or default
+        meta.removed = [name for name in meta.removed if name != field.name]
+
+    if field.name in index.meta.fields and schema.is_ours(field.name, index.mapping):
+        return False
+    update_meta(cluster, index.name, add, schema.vector_properties(field.name))
+    return True
+
+
+def update_meta(
+    cluster: Cluster,
+    index: str,
+    change: Callable[[Meta], None],
+    properties: dict[str, Any] | None = None,
+) -> None:
+    """Any writer replaces `_meta` whole, so read it, merge, write, and read again until the change holds."""
+    for attempt in range(_META_TRIES):
+        (current,) = read_indexes(cluster, index)
+        wanted = schema.read_meta(current.mapping, index)
+        change(wanted)
+        if wanted == current.meta and (properties or {}).keys() <= current.fields.keys():
+            return
+        meta = current.mapping.get("_meta", {}) | {schema.META_KEY: wanted}
+        cluster.request("PUT", path(index, "_mapping"), {"_meta": meta, "properties": properties or {}})
+        time.sleep(0.05 * attempt)
+    raise IndexStateError(f"Another program keeps overwriting the _meta of {index}. Pause it and try again.")

@@ -1,0 +1,179 @@
+"""What is stored: the mapping, the record in `_meta`, and the stamp beside each vector."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+
+from splade_os.cluster.responses import Source
+from splade_os.encoding.checkpoint.files import digest
+from splade_os.encoding.config import EncoderConfig
+from splade_os.errors import IndexStateError, InputError
+from splade_os.formats.documents import text_of, to_json
+from splade_os.index.mapping.top_terms import top_terms
+from splade_os.index.search.plans import Plan
+from splade_os.vectors import Vector, escape, unescape
+
+FORMAT = 1
+META_KEY = "splade_os"
+DEFAULT_FIELD = "splade"
+
+# All-field queries pass over names that start with an underscore, so nothing of ours can match them.
+LEXICAL_FIELD = "_bm25_text"
+
+State = Literal["current", "stale", "missing", "no_text"]
+
+
+class VectorField(msgspec.Struct, frozen=True, dict=True):
+    """A vector field, and how its vectors are made."""
+
+    name: str
+    text_fields: list[str]
+    config: EncoderConfig = msgspec.field(name="recipe")
+
+    @property
+    def stamp_name(self) -> str:
+        return stamp_name(self.name)
+
+    @cached_property
+    def signature(self) -> str:
+        return digest([self.config.signature(), self.text_fields])[:8]
+
+    def require_same_vectors(self, other: "VectorField", where: str) -> None:
+        differences = self.config.differences(other.config)
+        if self.text_fields != other.text_fields:
+            differences.append(f"the text fields are {self.text_fields}, not {other.text_fields}")
+        if differences:
+            raise IndexStateError(
+                f"The field {self.name!r} of {where} was encoded differently: {'; '.join(differences)}. "
+                "Leave out the conflicting options, or put the new vectors in a new --field."
+            )
+
+    def hash(self, text: str) -> str:
+        text_hash = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=10).hexdigest()
+        return f"{self.signature}-{text_hash}"
+
+    def text(self, source: Source) -> str:
+        # The standard parser takes the lone surrogates that a cluster may hold.
+        wanted = (key for key in source if any(f"{path}.".startswith(f"{key}.") for path in self.text_fields))
+        return text_of({key: json.loads(bytes(source[key])) for key in wanted}, self.text_fields)
+
+    def vector(self, source: Source) -> Vector | None:
+        features = msgspec.json.decode(source.get(self.name, b"null"))
+        return None if features is None else unescape(features)
+
+    def stamp(self, source: Source) -> dict[str, Any]:
+        stamp = msgspec.json.decode(source.get(self.stamp_name, b"null"))
+        return stamp if isinstance(stamp, dict) else {}
+
+    def state(self, source: Source, text: str) -> State:
+        stamp = self.stamp(source)
+        if "hash" not in stamp or not (vector := bytes(source.get(self.name, b""))).startswith(b"{"):
+            return "missing" if text else "no_text"
+        # A partial update that carries a vector merges it with the old one.
+        is_merged = text and len(msgspec.json.decode(vector, type=Source)) != stamp.get("term_count")
+        return "current" if stamp["hash"] == self.hash(text) and not is_merged else "stale"
+
+    def values(self, text: str, vector: Vector) -> dict[str, Any]:
+        """What a document holds for this field."""
+        features = escape(vector)
+        return {self.name: features, self.stamp_name: {"hash": self.hash(text), **top_terms(text, features)}}
+
+    def entries(self, text: str, vector: Vector) -> Source:
+        return {key: msgspec.Raw(to_json(value)) for key, value in self.values(text, vector).items()}
+
+    def without(self, source: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in source.items() if key not in (self.name, self.stamp_name)}
+
+    def entries_in(self, source: Source) -> Source:
+        return {key: source[key].copy() for key in (self.name, self.stamp_name) if key in source}
+
+
+class Meta(msgspec.Struct):
+    """Our part of the mapping's `_meta`."""
+
+    format: int = FORMAT
+    default: str | None = None
+    fields: dict[str, VectorField] = {}
+    # Tells a running backfill that a field was taken out, and not lost to another writer of `_meta`.
+    removed: list[str] = []
+    plans: list[Plan] = []
+
+
+def read_meta(mapping: dict[str, Any], index: str) -> Meta:
+    stored = mapping.get("_meta", {}).get(META_KEY, {})
+    try:
+        require_known_format(stored.get("format", FORMAT), index)
+        return msgspec.convert(stored, Meta)
+    except (AttributeError, TypeError, msgspec.ValidationError) as error:
+        raise IndexStateError(
+            f"_meta.{META_KEY} of {index} is damaged ({error}). Remove that key, then run backfill with the "
+            "original options: it restores the record without encoding again."
+        ) from error
+
+
+def require_known_format(version: int, where: str) -> None:
+    if version > FORMAT:
+        raise IndexStateError(f"{where} was written by a newer splade-os (format {version}). Upgrade to read it.")
+
+
+def stamp_name(field: str) -> str:
+    return f"_{field}"
+
+
+def terms_name(field: str) -> str:
+    return f"{field}_terms"
+
+
+def has_stamp(field: str) -> dict[str, Any]:
+    """A query for documents with a vector: rank_features itself has no `exists`."""
+    return {"exists": {"field": f"{stamp_name(field)}.hash"}}
+
+
+def check_field_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,99}", name):
+        raise InputError(
+            f"{name!r} cannot name a vector field. Start with a letter; then use letters, digits, _ and -."
+        )
+
+
+def vector_properties(field: str = DEFAULT_FIELD) -> dict[str, Any]:
+    terms = {"literal": {"type": "keyword"}, "expansions": {"type": "keyword"}, "term_count": {"type": "integer"}}
+    # Dashboards hides names with an underscore. All-field queries look through an alias, and still pass it over.
+    aliases = {name: {"type": "alias", "path": f"{stamp_name(field)}.{name}"} for name in terms}
+    return {
+        field: {"type": "rank_features"},
+        stamp_name(field): {"dynamic": "false", "properties": {"hash": {"type": "keyword", "index": False}, **terms}},
+        terms_name(field): {"properties": aliases},
+    }
+
+
+def text_properties(text_fields: Sequence[str]) -> dict[str, Any]:
+    """Several text fields are also copied into one, as BM25 ranks a document best as a whole."""
+    text = {"type": "text", "analyzer": "english"}
+    if len(text_fields) == 1:
+        return {text_fields[0]: text}
+    return {name: {**text, "copy_to": [LEXICAL_FIELD]} for name in text_fields} | {LEXICAL_FIELD: text}
+
+
+def mapped_fields(mapping: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each field's dotted path and definition."""
+    for name, definition in mapping.get("properties", {}).items():
+        yield f"{prefix}{name}", definition
+        yield from mapped_fields(definition, f"{prefix}{name}.")
+
+
+def is_ours(key: str, mapping: dict[str, Any]) -> bool:
+    """Whether a top-level field is a vector or a stamp, even one that `_meta` no longer lists."""
+    name = key.removeprefix("_")
+    properties = mapping.get("properties", {})
+    return properties.get(name, {}).get("type") == "rank_features" and stamp_name(name) in properties
+
+
+def source_bytes(source: Source) -> bytes:
+    """On one line, as bulk requests need. In JSON a line break can only stand between values."""
+    return to_json(source).replace(b"\n", b" ")

@@ -1,0 +1,1 @@
+"""From a query to its hits: options, execution, tuned plans and explanations."""

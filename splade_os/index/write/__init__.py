@@ -1,0 +1,1 @@
+"""The write path: ingest, backfill, rewrites and removal."""

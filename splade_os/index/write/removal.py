@@ -1,0 +1,88 @@
+"""Taking a field's vectors out again, and choosing which field serves."""
+
+import logging
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from splade_os.cluster.bulk.batch import Change, Write
+from splade_os.cluster.cluster import Cluster
+from splade_os.cluster.responses import StoredDocument
+from splade_os.errors import IndexStateError
+from splade_os.formats.outcomes import Status
+from splade_os.index.mapping import catalog, schema
+from splade_os.index.mapping import snapshot as snapshots
+from splade_os.index.mapping.catalog import IndexMapping
+from splade_os.index.mapping.schema import Meta, VectorField
+from splade_os.index.write.backfill import ScanRounds, address_of, rewrite_of
+from splade_os.index.write.context import WriteContext
+from splade_os.index.write.rewrites import RewritableIndex, Versioning
+
+log = logging.getLogger(__name__)
+
+# One period, and time for the requests under way.
+_REREADS_TO_WAIT = 1.4
+
+
+def make_default(cluster: Cluster, indexes: list[IndexMapping], field: VectorField) -> None:
+    def serve(meta: Meta) -> None:
+        meta.default, meta.fields[field.name] = field.name, field
+
+    for index in indexes:
+        catalog.update_meta(cluster, index.name, serve)
+
+
+def remove_vectors(context: WriteContext, field: str | None, versioning: Versioning) -> None:
+    indexes = catalog.read_indexes(context.cluster, context.index)
+    field = _field_to_remove(indexes, context.index, field)
+    indexes = [index for index in indexes if schema.is_ours(field, index.mapping)]
+    rounds = ScanRounds(context, versioning, [])
+    targets = rounds.check(indexes)
+
+    # First, so that searches get an error and not ever fewer hits, and a running backfill ends.
+    for index in indexes:
+        catalog.update_meta(context.cluster, index.name, partial(_forget, field))
+    log.info("Waiting a few seconds, for open searchers and running backfills to notice.")
+    time.sleep(_REREADS_TO_WAIT * snapshots.REREAD_SECONDS)
+    keys = (field, schema.stamp_name(field))
+
+    def plan(target: RewritableIndex, stored: StoredDocument | None) -> Write | Status:
+        if stored is None:
+            return "skipped"
+        kept = {key: value for key, value in stored.source.items() if key not in keys}
+        return "unchanged" if len(kept) == len(stored.source) else target.rewrite(stored, kept)
+
+    def changes(target: RewritableIndex, documents: Iterator[StoredDocument]) -> Iterator[Change]:
+        for stored in documents:
+            if any(key in stored.source for key in keys):
+                yield rewrite_of(address_of(stored), stored.size, partial(plan, target))
+            else:
+                rounds.count_unchanged()
+
+    rounds.until_quiet(lambda: rounds.round(targets, changes))
+    context.cluster.refresh(context.index)
+
+
+def _field_to_remove(indexes: list[IndexMapping], name: str, asked: str | None) -> str:
+    ours = sorted(
+        {key for index in indexes for key in index.fields if key[0] != "_" and schema.is_ours(key, index.mapping)}
+    )
+    field = asked or (ours[0] if len(ours) == 1 else None)
+    if field is None or field not in ours:
+        raise IndexStateError(
+            f"Name the field to remove with --field. The vector fields of {name}: {', '.join(ours) or 'none'}."
+        )
+    for index in indexes:
+        if index.meta.default == field and (others := sorted(index.meta.fields.keys() - {field})):
+            raise IndexStateError(
+                f"{field!r} serves the searches of {name}. Run `splade-os switch {name} {others[0]}` first."
+            )
+    return field
+
+
+def _forget(field: str, meta: Meta) -> None:
+    meta.fields.pop(field, None)
+    meta.plans = [plan for plan in meta.plans if plan.field != field]
+    meta.removed = sorted({*meta.removed, field})
+    if meta.default == field:
+        meta.default = None

@@ -1,0 +1,1 @@
+"""Where triples come from: the index, mined negatives, pseudo-queries and files."""

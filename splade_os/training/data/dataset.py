@@ -1,0 +1,80 @@
+"""Files of triples as a stream to train on, and a few queries held out of it."""
+
+import hashlib
+import logging
+import random
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from splade_os.errors import InputError
+from splade_os.formats.documents import to_json
+from splade_os.formats.triples import Triple, read_triples
+from splade_os.streams import chunks
+
+log = logging.getLogger(__name__)
+
+_ONE_QUERY_IN = 10
+_FEWEST_HELD_OUT = 5
+_TRIPLES_KEPT_A_QUERY = 8
+_SHUFFLED_TRIPLES, _SHUFFLED_CHARACTERS = 100_000, 200_000_000
+_ERRORS_SHOWN = 5
+
+
+@dataclass
+class TrainingData:
+    """Made by `survey`. Only the held-out triples stay in memory."""
+
+    files: Sequence[Path]
+    layout: dict[str, str]
+    size: int = 0
+    has_margins: bool = True
+    digest: str = ""
+    held_out: dict[str, list[Triple]] = field(default_factory=dict)
+
+    def endless(self, seed: int) -> Iterator[Triple]:
+        """Epoch after epoch. The order depends on the seed alone, so that a resumed run sees the same."""
+        for epoch in count():
+            rng, triples = random.Random(f"{seed}-{epoch}"), read_triples(self.files, **self.layout)
+            kept = (each for each in triples if isinstance(each, Triple) and each.query not in self.held_out)
+            chunk = None
+            for chunk in chunks(kept, _SHUFFLED_TRIPLES, _SHUFFLED_CHARACTERS, _characters):
+                rng.shuffle(chunk)
+                yield from chunk
+            if chunk is None:
+                raise InputError("The triples were emptied during the run. Restore them and run it again.")
+
+
+def _characters(triple: Triple) -> int:
+    return len(triple.positive) + len(triple.negative)
+
+
+def survey(files: Sequence[Path], layout: dict[str, str], most_held_out: int) -> TrainingData:
+    """One pass that counts, checks and splits. A query is on one side only."""
+    data, digest, broken, set_aside = TrainingData(files, layout), hashlib.sha256(), 0, 0
+    for triple in read_triples(files, **layout):
+        if isinstance(triple, InputError):
+            broken += 1
+            if broken <= _ERRORS_SHOWN:
+                log.warning("%s", triple)
+            continue
+        digest.update(to_json(triple))
+        data.size += 1
+        data.has_margins &= triple.margin is not None
+        is_chosen = len(data.held_out) < most_held_out and zlib.crc32(to_json(triple.query)) % _ONE_QUERY_IN == 0
+        if is_chosen or triple.query in data.held_out:
+            set_aside += 1
+            if len(kept := data.held_out.setdefault(triple.query, [])) < _TRIPLES_KEPT_A_QUERY:
+                kept.append(triple)
+    if broken > data.size or not data.size:
+        raise InputError(f"Only {data.size:,} of {data.size + broken:,} records are triples. See docs/training.md.")
+    if broken:
+        log.warning("%d records are no triples, and are left out.", broken)
+    if len(data.held_out) < min(_FEWEST_HELD_OUT, most_held_out) or set_aside == data.size:
+        log.info("There are too few queries to hold any out, so the last checkpoint is kept.")
+        data.held_out, set_aside = {}, 0
+    data.size -= set_aside
+    data.digest = digest.hexdigest()
+    return data

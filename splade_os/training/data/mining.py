@@ -1,0 +1,73 @@
+"""Hard negatives: documents that a search ranks highly, but that are not known to answer the query."""
+
+import logging
+import random
+from collections.abc import Iterator, Mapping
+
+from splade_os.errors import InputError
+from splade_os.formats.judgments import Qrels
+from splade_os.formats.triples import Triple
+from splade_os.streams import chunks
+from splade_os.training.data.corpus import Corpus
+from splade_os.training.defaults import DEPTH, NEGATIVES
+from splade_os.vectors import Query
+
+log = logging.getLogger(__name__)
+
+_QUERIES_AT_ONCE = 128
+# Some of those drawn may turn out to be copies of a positive.
+_SPARE = 2
+
+
+def mine(
+    corpus: Corpus,
+    queries: Mapping[str, Query],
+    qrels: Qrels,
+    *,
+    mode: str = "bm25",
+    negatives: int = NEGATIVES,
+    depth: int = DEPTH,
+    seed: int = 0,
+    candidates: Corpus | None = None,
+) -> Iterator[Triple]:
+    """For each positive, `negatives` triples drawn from its query's top `depth`, in `candidates` if that is given."""
+    judged = _relevant_by_text(queries, qrels)
+    rng, candidates, unused = random.Random(seed), candidates or corpus, 0
+    for batch in chunks(judged, _QUERIES_AT_ONCE):
+        positives = corpus.texts(key for text in batch for _, key in judged[text])
+        drawn = {}
+        for text, ranking in zip(batch, candidates.search(batch, depth, mode), strict=True):
+            relevant = {key for _, key in judged[text]}
+            others = [key for key in ranking if key not in relevant]
+            drawn[text] = [rng.sample(others, min(len(others), negatives + _SPARE)) for _ in judged[text]]
+        texts = candidates.texts(key for lists in drawn.values() for keys in lists for key in keys)
+        for text in batch:
+            answers = {_plain(positives[key]) for _, key in judged[text] if key in positives}
+            for (query_id, positive), keys in zip(judged[text], drawn[text], strict=True):
+                usable = [key for key in keys if key in texts and _plain(texts[key]) not in answers]
+                unused += not (usable and positive in positives)
+                for key in usable[:negatives] if positive in positives else ():
+                    yield Triple(text, positives[positive], texts[key], None, query_id, positive, key)
+    if unused == sum(map(len, judged.values())):
+        raise InputError(
+            f"No triple could be made: {corpus.name} has none of the judged documents, or the queries find no "
+            "others. Check that the judgments use the index's ids, and check --text-field."
+        )
+    if unused:
+        log.warning("%d judgments gave no triple: the document is not in the index, or no other was found.", unused)
+
+
+def _relevant_by_text(queries: Mapping[str, Query], qrels: Qrels) -> dict[str, list[tuple[str, str]]]:
+    """Pairs of query id and document id. Queries that have one text share their positives."""
+    by_text: dict[str, list[tuple[str, str]]] = {}
+    for query_id, grades in qrels.items():
+        pairs = [(query_id, key) for key, grade in grades.items() if grade > 0]
+        if pairs and isinstance(text := queries.get(query_id), str) and text.strip():
+            by_text.setdefault(text, []).extend(pairs)
+    if not by_text:
+        raise InputError("No query has both a text and a relevant document. Check that the two files share query ids.")
+    return by_text
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())

@@ -1,0 +1,1 @@
+"""The models in training, their losses and the loop."""

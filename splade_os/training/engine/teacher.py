@@ -1,0 +1,113 @@
+"""The cross-encoder that scores a query with a document: loading, scoring and training one."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from msgspec.structs import replace
+from torch import Tensor
+
+from splade_os.encoding.checkpoint.files import ModelFiles
+from splade_os.encoding.checkpoint.layout import Tower, read_checkpoint
+from splade_os.encoding.encoder import Location
+from splade_os.encoding.runtime import Runtime, best_device, usable_cores
+from splade_os.encoding.torch.model import load_model
+from splade_os.errors import ModelError
+from splade_os.formats.triples import Triple
+from splade_os.streams import chunks, overlapped
+from splade_os.training.defaults import DEFAULT_TEACHER
+from splade_os.training.engine.loop import fit
+from splade_os.training.output.runs import RunFolder
+from splade_os.training.output.saving import load_tokenizer
+from splade_os.training.settings import Settings
+from splade_os.training.train import planned
+
+log = logging.getLogger(__name__)
+
+_MAX_LENGTH = 256
+_GPU_PAIRS = 256
+
+
+class Teacher:
+    """It also serves as the objective of its own training."""
+
+    first_step_to_keep = 0
+
+    def __init__(self, tower: Tower, model: Any, runtime: Runtime):
+        self.model = model
+        self.tokenizer = load_tokenizer(tower, runtime.trust_remote_code)
+        self._max_length = min(_MAX_LENGTH, tower.longest_input)
+
+    @classmethod
+    def load(cls, name: Location, runtime: Runtime) -> "Teacher":
+        tower = Tower(ModelFiles(name))
+        model, missing = load_model(transformers.AutoModelForSequenceClassification, tower, runtime.trust_remote_code)
+        if missing or model.config.num_labels != 1:
+            raise ModelError(f"{name} is no trained cross-encoder with one score. Try --teacher {DEFAULT_TEACHER}.")
+        torch.set_num_threads(runtime.threads or usable_cores())
+        return cls(tower, model.to(runtime.device or best_device()), runtime)
+
+    def scores(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        """A pair that comes twice is scored once."""
+        distinct = sorted(dict.fromkeys(pairs), key=lambda pair: len(pair[0]) + len(pair[1]))
+        on_cpu, threads = self.model.device.type == "cpu", torch.get_num_threads()
+        batches = map(self._inputs, chunks(distinct, 1 if on_cpu else _GPU_PAIRS))
+
+        def score(inputs: dict[str, Tensor]) -> list[float]:
+            # A pair to each core is faster than all cores on each pair.
+            torch.set_num_threads(1 if on_cpu else threads)
+            with torch.no_grad(), torch.autocast("cuda", torch.float16, enabled=self.model.device.type == "cuda"):
+                return self.model(**inputs).logits[:, 0].tolist()
+
+        scores = list(chain.from_iterable(overlapped(score, batches, threads if on_cpu else 1)))
+        torch.set_num_threads(threads)
+        known = dict(zip(distinct, scores, strict=True))
+        return [known[pair] for pair in pairs]
+
+    def with_margins(self, triples: Iterable[Triple]) -> Iterator[Triple]:
+        triples = list(triples)
+        scores = self.scores(_pairs(triples))
+        return (replace(each, margin=round(scores[2 * at] - scores[2 * at + 1], 4)) for at, each in enumerate(triples))
+
+    def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> tuple[Tensor, dict[str, Tensor]]:
+        positive, negative = (wrapper or self.model)(**self._inputs(_pairs(batch))).logits.float().view(-1, 2).T
+        loss = torch.nn.functional.softplus(negative - positive).mean()
+        return loss, {"ranking_loss": loss}
+
+    def validate(self, held_out: dict[str, list[Triple]]) -> dict[str, float]:
+        scored = list(self.with_margins(triple for triples in held_out.values() for triple in triples))
+        return {"accuracy": sum((triple.margin or 0) > 0 for triple in scored) / len(scored)}
+
+    def check(self, figures: dict[str, float], step: int) -> None:
+        """A cross-encoder has no vectors that could go wrong."""
+
+    def _inputs(self, pairs: Sequence[tuple[str, str]]) -> dict[str, Tensor]:
+        queries, documents = map(list, zip(*pairs, strict=True))
+        inputs = self.tokenizer(
+            queries, documents, truncation=True, max_length=self._max_length, padding=True, return_tensors="np"
+        )
+        return {name: torch.from_numpy(array).to(self.model.device) for name, array in inputs.items()}
+
+
+def _pairs(triples: Iterable[Triple]) -> list[tuple[str, str]]:
+    return [(each.query, text) for each in triples for text in (each.positive, each.negative)]
+
+
+def train_teacher(triples: Path, base_model: Location, output: Path, settings: Settings, runtime: Runtime) -> Path:
+    tower = read_checkpoint(base_model).documents
+    data, chosen = planned([triples], {}, settings, tower)
+    run = RunFolder(output, "training", [tower.fingerprint, chosen, data.digest])
+    if not run.finished():
+        run.claim()
+        transformers.set_seed(settings.seed)
+        kind = transformers.AutoModelForSequenceClassification
+        teacher = Teacher(tower, load_model(kind, tower, runtime.trust_remote_code, num_labels=1)[0], runtime)
+        fitted = fit(teacher, data, chosen, run.work, runtime)
+        type(teacher.model).from_pretrained(fitted.checkpoint).save_pretrained(output)
+        teacher.tokenizer.save_pretrained(output)
+        run.finish({"step": fitted.step, "history": fitted.history})
+    return output
