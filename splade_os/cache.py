@@ -1,24 +1,22 @@
 """Where downloaded and prepared things are kept."""
 
 import os
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from splade_os.atomic import atomic_write
+
 
 def cache_folder() -> Path:
+    """`SPLADE_OS_CACHE`, or else this package's folder in the user's cache."""
     return Path(os.environ.get("SPLADE_OS_CACHE") or user_cache_path("splade-os")).absolute()
 
 
 def save_atomically(path: Path, content: bytes) -> None:
-    """Readers see all of it or none. A cache that cannot be written only costs time."""
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    """Write a cache entry with `atomic_write`. Errors are ignored: a cache that cannot be written only costs time."""
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with atomic_write(path) as file:
+            file.write(content)

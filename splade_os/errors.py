@@ -17,6 +17,10 @@ class ModelUnavailableError(ModelError):
     """A checkpoint is neither on disk nor to be had from the hub."""
 
 
+class MissingExtraError(SpladeError):
+    """An optional dependency is not installed."""
+
+
 class TrainingError(SpladeError):
     """A training run cannot end in a usable model."""
 
