@@ -48,7 +48,8 @@ class LocalNode:
     """A node is known by its port. Each version on a port keeps data of its own.
 
     `settings` override those of opensearch.yml, and `java_options` those of jvm.options. A subclass
-    can run another distribution by overriding `_install`, `_configure`, `_launcher` and `_check_ready`.
+    can run another distribution by overriding `_install`, `_configure`, `_launcher` and `_check_ready`,
+    and by setting the `credentials` that `connect` needs for it.
     """
 
     def __init__(self, port: int = 9200, settings: Mapping[str, Any] | None = None, java_options: Sequence[str] = ()):
@@ -56,6 +57,7 @@ class LocalNode:
             raise InputError("The local node needs Linux or macOS. Use WSL, or docker-compose.yml.")
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
+        self.credentials: dict[str, Any] = {}
         self.settings = {
             "cluster.name": "splade-os-local",
             "discovery.type": "single-node",
@@ -164,7 +166,8 @@ class LocalNode:
 
     def _check_ready(self) -> None:
         """Raises ClusterError until the node can be used."""
-        Cluster(connect(self.url)).send("GET", "/_cluster/health", wait_for_status="yellow", timeout="5s")
+        cluster = Cluster(connect(self.url, **self.credentials))
+        cluster.send("GET", "/_cluster/health", wait_for_status="yellow", timeout="5s")
 
     def _wait_until_ready(self, version: str) -> None:
         started = time.monotonic()

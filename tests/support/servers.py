@@ -1,19 +1,46 @@
-"""Real servers: the one named by SPLADE_OS_TEST_URL, else containers, else local nodes."""
+"""Real servers: the one named by SPLADE_OS_TEST_URL, else containers, else local nodes.
+
+SPLADE_OS_TEST_SERVERS narrows or widens the matrix to the names that it lists, with commas between.
+"""
 
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 
 import docker
 
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.connection import connect
+from tests.support.distributions.elasticsearch import ElasticsearchNode
+from tests.support.distributions.opensearch import PluginNode
+from tests.support.distributions.secured import SecuredNode
 from tests.support.nodes import Member, Node
 
 OPENSEARCH = ["3.5.0", "2.19.1"]
 ELASTICSEARCH = ["elasticsearch:7.12.1", "elasticsearch:8.19.0", "elasticsearch:9.1.0"]
+# These need Maven. The bare ones have no `rank_features`.
+ASSEMBLED = {
+    "2.19.1-full": (SecuredNode, "2.19.1"),
+    "3.5.0-full": (SecuredNode, "3.5.0"),
+    "3.5.0-knn": (PluginNode, "3.5.0"),
+    "elasticsearch:7.17.29": (ElasticsearchNode, "7.17.29"),
+    "elasticsearch:8.19.0-bare": (ElasticsearchNode, "8.19.0"),
+    "elasticsearch:9.2.0-bare": (ElasticsearchNode, "9.2.0"),
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    credentials: dict = field(default_factory=dict, repr=False)
+
+    @property
+    def connection(self):
+        """The keyword arguments of `connect`. On a secured server they are the admin's."""
+        return {"url": self.url, **self.credentials}
 
 
 @cache
@@ -27,6 +54,8 @@ def has_docker():
 def matrix():
     if os.environ.get("SPLADE_OS_TEST_URL"):
         return ["given"]
+    if names := os.environ.get("SPLADE_OS_TEST_SERVERS"):
+        return names.split(",")
     return OPENSEARCH + ELASTICSEARCH if has_docker() else OPENSEARCH
 
 
@@ -102,12 +131,21 @@ def dashboards_container(version, network):
 
 
 @contextmanager
-def server(name):
+def running(name, **options):
+    """Yields a `Server`. A local one takes the `settings` and `cheap` options of `Node`."""
     if name == "given":
-        yield os.environ["SPLADE_OS_TEST_URL"]
-    elif has_docker():
+        yield Server(os.environ["SPLADE_OS_TEST_URL"])
+    elif name not in ASSEMBLED and not options and has_docker():
         with container(name) as url:
-            yield url
+            yield Server(url)
     else:
-        with local_node(name) as node:
-            yield node.url
+        kind, version = ASSEMBLED.get(name, (Node, name))
+        node = kind(free_port(), version, **options)
+        with _started(node):
+            yield Server(node.url, node.credentials)
+
+
+@contextmanager
+def server(name):
+    with running(name) as started:
+        yield started.url

@@ -1,0 +1,1 @@
+"""Servers assembled from the parts that their makers publish for Maven."""

@@ -1,0 +1,104 @@
+"""Elasticsearch from its integration-test zip, which is the server and security with no other module.
+
+For 7, Elastic also publishes some modules as plain jars. For 8 and 9 there is no mapper-extras, so no
+`rank_features`, and `GET /` answers 405. No version has Painless, the ingest processors or the language analyzers.
+"""
+
+import shutil
+from functools import partial
+from typing import NamedTuple
+
+from splade_os.cluster.local import DEFAULT_VERSION, Installation, install
+from tests.support.distributions.maven import assembled
+from tests.support.nodes import Node
+
+
+class _Module(NamedTuple):
+    main_class: str
+    artifacts: tuple[str, ...] = ()
+    jars_in_zip: tuple[str, ...] = ()
+    permissions: tuple[str, ...] = ()
+
+
+_MODULES_OF_7 = {
+    "mapper-extras": _Module("index.mapper.MapperExtrasPlugin"),
+    "parent-join": _Module("join.ParentJoinPlugin"),
+    "lang-mustache": _Module(
+        "script.mustache.MustachePlugin",
+        artifacts=("com.github.spullara.mustache.java:compiler:0.9.6",),
+        permissions=('java.lang.RuntimePermission "accessDeclaredMembers"',),
+    ),
+    "reindex": _Module(
+        "reindex.ReindexPlugin",
+        artifacts=("org.elasticsearch.client:elasticsearch-rest-client:{version}",),
+        jars_in_zip=("http*.jar", "commons-*.jar", "elasticsearch-ssl-config-*.jar"),
+    ),
+}
+# From 8 the server will not start without its APM agent, which asks the clouds' metadata services where it runs.
+_NO_TELEMETRY = {
+    "ELASTIC_APM_ENABLED": "false",
+    "ELASTIC_APM_CLOUD_PROVIDER": "none",
+    "ELASTIC_APM_DISABLE_SEND": "true",
+}
+
+
+class ElasticsearchNode(Node):
+    def __init__(self, port, version, settings=None, cheap=True):
+        super().__init__(port, version, {"xpack.security.enabled": False} | (settings or {}), cheap)
+
+    def _install(self, version):
+        modules = _MODULES_OF_7 if version.startswith("7.") else {}
+        artifacts = [_zip(version), *(each for name in modules for each in _jars(name, version))]
+        home = assembled(f"elasticsearch-{version}", artifacts, partial(_assemble, version, modules))
+        return Installation(home, install(DEFAULT_VERSION).java_home, "elasticsearch")
+
+    def _launcher(self, installation, work):
+        return installation.home / "bin/elasticsearch", {
+            "ES_JAVA_HOME": str(installation.java_home),
+            "ES_PATH_CONF": str(work / "config"),
+            "ES_TMPDIR": str(work / "tmp"),
+            **_NO_TELEMETRY,
+        }
+
+
+def _zip(version):
+    return f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}:zip"
+
+
+def _jars(name, version):
+    own = "org.elasticsearch.plugin:" + name + "-client:{version}"
+    return [each.format(version=version) for each in (own, *_MODULES_OF_7[name].artifacts)]
+
+
+def _assemble(version, modules, home, files):
+    shutil.unpack_archive(files[_zip(version)], home.parent)
+    home.with_name(f"elasticsearch-{version}").rename(home)
+    # Unpacking drops the modes.
+    for script in (home / "bin").iterdir():
+        script.chmod(0o755)
+    for name in ("plugins", "logs"):
+        (home / name).mkdir(exist_ok=True)
+    for name, module in modules.items():
+        folder = home / "modules" / name
+        folder.mkdir()
+        bundled = [jar for pattern in module.jars_in_zip for jar in (home / "modules/x-pack-core").glob(pattern)]
+        for jar in [*map(files.get, _jars(name, version)), *bundled]:
+            shutil.copy(jar, folder)
+        _describe(folder, module, version)
+
+
+def _describe(folder, module, version):
+    descriptor = {
+        "name": folder.name,
+        "description": folder.name,
+        "classname": f"org.elasticsearch.{module.main_class}",
+        "version": version,
+        "elasticsearch.version": version,
+        "java.version": "1.8",
+    }
+    (folder / "plugin-descriptor.properties").write_text(
+        "".join(f"{key}={value}\n" for key, value in descriptor.items())
+    )
+    if module.permissions:
+        grants = "".join(f"permission {each};" for each in module.permissions)
+        (folder / "plugin-security.policy").write_text(f"grant {{ {grants} }};")
