@@ -1,9 +1,12 @@
 """Bounded steps over streams of any length."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from splade_os.errors import SpladeError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,12 +32,21 @@ def overlapped(function: Callable[[T], R], items: Iterable[T], workers: int) -> 
     """`map` on threads, in order, reading only just far enough ahead to keep them busy."""
     pool = ThreadPoolExecutor(workers)
     running: deque[Future[R]] = deque()
+    process = os.getpid()
+
+    def refuse_forked_child() -> None:
+        if os.getpid() != process:
+            raise SpladeError("A stream cannot go on in a forked child, which lacks its threads. Start a new one.")
+
     try:
         for item in items:
+            refuse_forked_child()
             running.append(pool.submit(function, item))
             while running and (len(running) > workers or running[0].done()):
                 yield running.popleft().result()
+                refuse_forked_child()
         while running:
             yield running.popleft().result()
+            refuse_forked_child()
     finally:
         pool.shutdown(cancel_futures=True)

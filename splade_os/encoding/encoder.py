@@ -18,6 +18,7 @@ from splade_os.encoding.expansion import Expansion, trace
 from splade_os.encoding.model import Model
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import InputError, ModelError
+from splade_os.forks import delay_forks
 from splade_os.streams import chunks, overlapped
 from splade_os.vectors import Pruning, Vector
 
@@ -48,6 +49,7 @@ class SpladeEncoder:
         self._reported_unknown = False
 
     @classmethod
+    @delay_forks()
     def from_pretrained(
         cls,
         model: Location = DEFAULT_MODEL,
@@ -99,6 +101,7 @@ class SpladeEncoder:
         return encoder
 
     @classmethod
+    @delay_forks()
     def from_config(cls, config: EncoderConfig, **runtime: Any) -> "SpladeEncoder":
         """The encoder that made stored vectors. No weights are read until a text needs them."""
         checkpoint = read_checkpoint(config.model.name, config.model.revision)
@@ -121,17 +124,11 @@ class SpladeEncoder:
         mode = mode or self.config.query_mode
         if mode not in QUERY_MODES:
             raise InputError(f"There is no query mode {mode!r}. Use one of {', '.join(QUERY_MODES)}.")
-        table = self._idf if mode == "idf" else None
+        with delay_forks():
+            table = self._idf if mode == "idf" else None
         vectors: list[Vector] = []
         for chunk in chunks(map(_checked_query, _strings(texts)), _CHUNK_TEXTS):
-            ids = self.query_model.tokenizer.ids(chunk)
-            self._report_unknown(ids, "query")
-            if mode == "expand":
-                if len(chunk) > _QUERIES_WORTH_PREPARING:
-                    self.query_model.backend.prepare()
-                vectors += self.query_model.expand(self._kept(ids), self.config.max_length, alone=not vectors)
-            else:
-                vectors += [self._literal(row, table) for row in ids]
+            vectors += self._encode_query_chunk(chunk, mode, table, alone=not vectors)
         return vectors
 
     def expand_document(self, text: str) -> Expansion:
@@ -155,10 +152,12 @@ class SpladeEncoder:
         def encode(chunk: list[T], alone: bool = False) -> Iterator[tuple[T, Vector]]:
             return zip(chunk, self._encode_chunk([text(item) for item in chunk], alone), strict=True)
 
-        pending = chunks(items, _CHUNK_TEXTS, self.document_model.chunk_characters, cost)
+        with delay_forks():
+            chunk_characters = self.document_model.chunk_characters
+        pending = chunks(items, _CHUNK_TEXTS, chunk_characters, cost)
         ahead = list(islice(pending, _CHUNKS_WORTH_PREPARING))
         characters = sum(len(text(item)) for chunk in ahead for item in chunk)
-        if characters > (_CHUNKS_WORTH_PREPARING - 1) * self.document_model.chunk_characters:
+        if characters > (_CHUNKS_WORTH_PREPARING - 1) * chunk_characters:
             self.document_model.backend.prepare()
         if len(ahead) == 1:
             yield from encode(ahead.pop(), alone=True)
@@ -166,6 +165,17 @@ class SpladeEncoder:
         for encoded in overlapped(encode, chain(_emptying(ahead), pending), 2):
             yield from encoded
 
+    @delay_forks()
+    def _encode_query_chunk(self, texts: list[str], mode: str, table: Vector | None, alone: bool) -> list[Vector]:
+        ids = self.query_model.tokenizer.ids(texts)
+        self._report_unknown(ids, "query")
+        if mode != "expand":
+            return [self._literal(row, table) for row in ids]
+        if len(texts) > _QUERIES_WORTH_PREPARING:
+            self.query_model.backend.prepare()
+        return self.query_model.expand(self._kept(ids), self.config.max_length, alone)
+
+    @delay_forks()
     def _encode_chunk(self, texts: list[str], alone: bool) -> list[Vector]:
         ids = self.document_model.tokenizer.ids(texts)
         if not self._reported_unknown:

@@ -10,6 +10,7 @@ from splade_os.encoding.config import ModelId
 from splade_os.encoding.runtime import Runtime
 from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.errors import ModelError
+from splade_os.forks import after_fork, delay_forks
 from splade_os.vectors import Vector
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Model:
         self._expected = expected
         self._backend: Backend | None = None
         self._loading = threading.Lock()
+        after_fork(self, Model._reset_after_fork)
         if expected and expected.vocabulary != self.tokenizer.fingerprint:
             raise self._mismatch(expected, "vocabulary")
 
@@ -34,6 +36,7 @@ class Model:
         files = self.tower.files
         return ModelId(files.name, files.revision, self.tower.fingerprint, self.tokenizer.fingerprint)
 
+    @delay_forks()
     def verify(self) -> None:
         if self._expected and self._expected.weights != self.tower.fingerprint:
             raise self._mismatch(self._expected, "weights")
@@ -51,7 +54,7 @@ class Model:
 
     @property
     def backend(self) -> "Backend":
-        with self._loading:
+        with delay_forks(), self._loading:
             if self._backend is None:
                 self.verify()
                 self._backend = self.runtime.backend(self.tower, self.tokenizer)
@@ -70,6 +73,7 @@ class Model:
             for group in windows
         ]
 
+    @delay_forks()
     def position_weights(self, ids: list[int], columns: list[int], max_length: int) -> "Array":
         """The weight that each of a text's positions gives each of these tokens."""
         import numpy as np
@@ -81,6 +85,9 @@ class Model:
             window = self.backend.logits(self.tokenizer.framed(ids[span]), columns)[len(self.tokenizer.prefix) :]
             logits[span] = np.maximum(logits[span], window[: len(ids[span])])
         return saturate(logits, self.tower.activation)
+
+    def _reset_after_fork(self) -> None:
+        self._loading = threading.Lock()
 
     def _vector(self, terms: "Terms") -> Vector:
         weights = terms.weights.astype(float).round(_DECIMALS)

@@ -9,6 +9,7 @@ import tokenizers
 from splade_os.encoding.checkpoint.files import digest
 from splade_os.encoding.checkpoint.layout import Tower
 from splade_os.errors import ModelError
+from splade_os.forks import is_inherited
 from splade_os.vectors import ESCAPED_DOT
 
 _OVERLAP_SHARE = 1 / 8
@@ -46,8 +47,9 @@ class Tokenizer:
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         texts = [_valid(text) for text in texts]
-        if len(texts) == 1:
-            return [self._backend.encode(texts[0], add_special_tokens=False).ids]
+        # Batches run on the library's one thread pool, which a forked child can neither use nor restart.
+        if len(texts) == 1 or is_inherited("tokenizers"):
+            return [self._backend.encode(text, add_special_tokens=False).ids for text in texts]
         return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def room(self, max_length: int) -> int:

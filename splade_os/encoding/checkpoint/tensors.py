@@ -44,11 +44,19 @@ def open_tensors(path: Path) -> tuple[Collection[str], Callable[[str], Array]]:
 
     import torch
 
+    from splade_os.encoding.torch.threads import avoid_inherited_threads
+
+    avoid_inherited_threads()
     try:
         tensors: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises many kinds for a bad file
         raise _damaged(path) from error
-    return tensors.keys(), lambda key: tensors[key].detach().float().contiguous().numpy()
+
+    def convert(key: str) -> Array:
+        avoid_inherited_threads()
+        return tensors[key].detach().float().contiguous().numpy()
+
+    return tensors.keys(), convert
 
 
 def _damaged(path: Path) -> ModelError:

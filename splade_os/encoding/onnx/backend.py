@@ -12,6 +12,7 @@ from splade_os.encoding.onnx.graph import Graph, Program
 from splade_os.encoding.onnx.preparation import NOISE, cached_program, prepared_program
 from splade_os.encoding.onnx.runner import Runner
 from splade_os.encoding.tokenizer import Tokenizer
+from splade_os.forks import after_fork, delay_forks
 
 _MOST_THREADS_A_WINDOW = 8
 # Once small calls have cost this much, preparing the fast path would have paid for itself.
@@ -32,11 +33,12 @@ class OnnxBackend:
         self._fast: tuple[Runner, float] | None = None
         self._preparing = threading.Lock()
         self._spent = 0
+        after_fork(self, OnnxBackend._reset_after_fork)
         if tokenizer and (program := cached_program(tower)) is not None:
             self._adopt(program)
 
     def prepare(self) -> None:
-        with self._preparing:
+        with delay_forks(), self._preparing:
             if self._tokenizer:
                 self._adopt(prepared_program(self._weights, self._tower, self._tokenizer, self._threads))
 
@@ -53,6 +55,10 @@ class OnnxBackend:
         (hidden,) = self._hidden_states.outputs(window, min(self._threads, _MOST_THREADS_A_WINDOW))
         weight, bias = self._weights["decoder"]
         return hidden @ weight[columns].T + bias[columns]
+
+    def _reset_after_fork(self) -> None:
+        self._pool = ThreadPoolExecutor(self._threads)
+        self._preparing = threading.Lock()
 
     @cached_property
     def _hidden_states(self) -> Runner:

@@ -11,6 +11,7 @@ from splade_os.encoding.checkpoint.weights import Weights
 from splade_os.encoding.formula import Array, Terms, saturate
 from splade_os.encoding.onnx.fast_graph import screen_margin
 from splade_os.encoding.onnx.graph import GRAPH, Program
+from splade_os.forks import abandon, after_fork
 
 
 class Runner:
@@ -22,6 +23,7 @@ class Runner:
         self._activation = activation
         self._sessions: dict[int, tuple[Any, set[str]]] = {}
         self._opening = threading.Lock()
+        after_fork(self, Runner._reset_after_fork)
 
     def terms(self, window: list[int], threads: int) -> Terms:
         ids, peaks, *_ = self.outputs(window, threads)
@@ -35,6 +37,12 @@ class Runner:
             margin = np.array(screen_margin(len(window)), np.float32)
             inputs |= {"ids": np.array(window), "margin": margin, "decoder": self._weights.decoder_matrix}
         return session.run(None, inputs)
+
+    def _reset_after_fork(self) -> None:
+        """A session with one thread has no pool, so the child keeps it and shares its memory."""
+        self._opening = threading.Lock()
+        for threads in self._sessions.keys() - {1}:
+            abandon(self._sessions.pop(threads))
 
     def _session(self, threads: int) -> tuple[Any, set[str]]:
         with self._opening:

@@ -14,17 +14,27 @@ from splade_os.encoding.formula import Array, Terms
 from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.encoding.torch.head import pooled_logits, term_weights
 from splade_os.encoding.torch.model import ends_in_projection, hidden_states, pad
+from splade_os.encoding.torch.threads import avoid_inherited_threads
 from splade_os.errors import InputError, ModelError
+from splade_os.forks import abandon, after_fork
 
 log = logging.getLogger(__name__)
+
+_GPU_AFTER_FORK = (
+    "A forked process cannot use the GPU that its parent used. Load the encoder after the fork (in gunicorn, "
+    "without --preload), start processes with the spawn method, or use the device cpu."
+)
 
 
 class TorchBackend:
     def __init__(self, model: Any, tower: Tower, device: str, threads: int):
         torch.set_num_threads(threads)
+        avoid_inherited_threads()
         try:
             self._model = model.to(device)
         except (AssertionError, RuntimeError) as error:
+            if "forked subprocess" in str(error):
+                raise ModelError(_GPU_AFTER_FORK) from error
             raise InputError(f"Cannot use the device {device!r} ({error}). Try --device cpu.") from error
         self._tower = tower
         self._half_model: Any = None
@@ -32,7 +42,10 @@ class TorchBackend:
         on_cpu = device == "cpu"
         # A model that cannot be split gives all its logits at once, so it gets one window at a time.
         self._batch_tokens = (1024 if on_cpu else 65_536) if self._splits else 1
+        self._device = device
         self._device_lock = threading.Lock()
+        self._lost_device = False
+        after_fork(self, TorchBackend._reset_after_fork)
 
     def prepare(self) -> None:
         """Nothing is left to do once the model is on its device."""
@@ -64,13 +77,13 @@ class TorchBackend:
 
     @torch.inference_mode()
     def logits(self, window: list[int], columns: list[int]) -> Array:
-        ids, mask = pad([window], 0, self._model.device)
+        ids, mask = self._inputs([window])
         with self._device_lock:
             return self._model(input_ids=ids, attention_mask=mask.long()).logits[0, :, columns].cpu().numpy()
 
     @torch.inference_mode()
     def _run(self, windows: list[list[int]]) -> list[Terms]:
-        ids, mask = pad(windows, self._model.config.pad_token_id or 0, self._model.device)
+        ids, mask = self._inputs(windows)
         with self._device_lock:
             weights = self._weights(self._half_model or self._model, ids, mask)
             if self._half_model and not weights.isfinite().all():
@@ -79,6 +92,19 @@ class TorchBackend:
         values = weights[rows, columns].cpu().numpy()
         ends = np.searchsorted(rows.cpu().numpy(), np.arange(1, len(windows)))
         return list(map(Terms, np.split(columns.cpu().numpy(), ends), np.split(values, ends)))
+
+    def _inputs(self, windows: list[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
+        if self._lost_device:
+            raise ModelError(_GPU_AFTER_FORK)
+        avoid_inherited_threads()
+        return pad(windows, self._model.config.pad_token_id or 0, self._model.device)
+
+    def _reset_after_fork(self) -> None:
+        self._device_lock = threading.Lock()
+        if self._device != "cpu":
+            self._lost_device = True
+            # Freeing GPU memory would call the driver too.
+            abandon(self)
 
     def _weights(self, model: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         head = self._tower.pooling, self._tower.activation

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from splade_os.encoding.checkpoint.layout import Tower
+from splade_os.encoding.torch.threads import avoid_inherited_threads
 from splade_os.errors import ModelError
 
 
@@ -24,6 +25,7 @@ def load_model(kind: Any, tower: Tower, trust_remote_code: bool, **config: Any) 
     """The model, and the names of the weights that the checkpoint lacks."""
     files = tower.files
     files.weights(tower.folder)
+    avoid_inherited_threads()
     transformers.logging.disable_progress_bar()
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
