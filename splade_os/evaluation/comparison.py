@@ -16,7 +16,7 @@ from splade_os.errors import InputError
 from splade_os.evaluation.measures import DEFAULT_MEASURES, parse_measures, per_query
 from splade_os.evaluation.own_documents import own_documents
 from splade_os.formats.judgments import Qrels, Run
-from splade_os.index.sampling import sampled_documents
+from splade_os.index.documents import sampled_documents
 from splade_os.index.search import plans
 from splade_os.index.search.execution import query_vectors
 from splade_os.index.search.options import MODES

@@ -14,7 +14,7 @@ import pandas as pd
 from splade_os.cluster.calls import path
 from splade_os.evaluation.comparison import evaluate
 from splade_os.formats.judgments import Qrels
-from splade_os.index.sampling import all_documents
+from splade_os.index.documents import all_documents
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.index.temporary import temporary_index
 from splade_os.vectors import Pruning, Query

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from splade_os import pages
+from splade_os.index.documents import sampled_documents
 from splade_os.index.mapping import schema
 from splade_os.index.mapping.top_terms import top_terms
-from splade_os.index.sampling import sampled_documents
 from splade_os.index.sparse_index import SparseIndex
 
 _SAMPLE = 2000

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import StoredDocument
 from splade_os.errors import InputError
+from splade_os.index.documents import sampled_documents
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.schema import Meta
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.queries import planned_request, search_request, sparse_query
-from splade_os.index.sampling import sampled_documents
 from splade_os.index.search.execution import Body, query_vectors
 from splade_os.index.search.plans import DEPTH, READY_VECTORS, Plan
 from splade_os.vectors import Query, Vector

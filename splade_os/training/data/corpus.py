@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from opensearchpy import OpenSearch
@@ -16,6 +17,7 @@ from splade_os.index import queries
 from splade_os.index.mapping import catalog, installation
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.schema import VectorField
+from splade_os.index.sampling import shuffled
 from splade_os.index.search.hits import parsed
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.index.temporary import temporary_index
@@ -67,21 +69,14 @@ class Corpus:
         """Of those documents that exist and have any."""
         found: dict[str, str] = {}
         for part in chunks(dict.fromkeys(ids), _PAGE):
-            found |= self._texts(self._page({"query": {"ids": {"values": part}}}))
+            body = {"query": {"ids": {"values": part}}, "size": _PAGE, "_source": self.text_fields}
+            found.update(self._texts(self.cluster.search(self.name, body).docs))
         return found
 
     def sample(self, size: int, seed: int) -> dict[str, str]:
         """Texts by id, in random order: all of them, if there are no more than `size`."""
-        found: dict[str, str] = {}
-        at_random = {"function_score": {"random_score": {"seed": seed, "field": "_seq_no"}}}
-        body: dict[str, Any] = {"query": at_random, "sort": ["_score", "_doc"]}
-        while len(found) < size and (page := self._page(body)):
-            found |= self._texts(page)
-            if len(page) < _PAGE or page[0].score == page[-1].score:
-                break
-            # The last document comes again, and so does any that ties with it.
-            body["search_after"] = [page[-1].score, -1]
-        return dict(list(found.items())[:size])
+        hits = shuffled(self.cluster, self.name, source=self.text_fields, seed=seed, page_size=_PAGE)
+        return dict(islice(self._texts(hits), size))
 
     @contextmanager
     def temporary(self, texts: dict[str, str], encoder: SpladeEncoder, name: str) -> Iterator["Corpus"]:
@@ -91,9 +86,7 @@ class Corpus:
         with temporary_index(self.cluster, name, field_encoder, documents) as index:
             yield Corpus.of(index)
 
-    def _page(self, body: dict[str, Any]) -> list[StoredDocument]:
-        return self.cluster.search(self.name, body | {"size": _PAGE, "_source": self.text_fields}).docs
-
-    def _texts(self, hits: list[StoredDocument]) -> dict[str, str]:
-        texts = ((hit.id, text_of(parsed(hit.source), self.text_fields)[:_KEPT_CHARACTERS]) for hit in hits)
-        return {key: text.encode(errors="replace").decode() for key, text in texts if text}
+    def _texts(self, hits: Iterable[StoredDocument]) -> Iterator[tuple[str, str]]:
+        for hit in hits:
+            if text := text_of(parsed(hit.source), self.text_fields)[:_KEPT_CHARACTERS]:
+                yield hit.id, text.encode(errors="replace").decode()
