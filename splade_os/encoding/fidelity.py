@@ -1,4 +1,4 @@
-"""Holding a faster path to the fp32 one."""
+"""Checking that a faster path gives nearly the same vectors as fp32."""
 
 from pathlib import Path
 from typing import Literal
@@ -7,7 +7,7 @@ import numpy as np
 
 from splade_os.encoding.checkpoint.files import read_json
 from splade_os.encoding.checkpoint.layout import Tower
-from splade_os.encoding.formula import Array, Terms
+from splade_os.encoding.formula import Array, Terms, score
 from splade_os.encoding.tokenizer import Tokenizer
 
 # Stricter than the promised 0.995 and 0.98, as the sample is small.
@@ -30,7 +30,7 @@ def sample_windows(purpose: Literal["calibration", "checks"], tokenizer: Tokeniz
 
 
 def is_faithful(fast: list[Terms], exact: list[Terms]) -> bool:
-    cosines = [_cosine(*_aligned(*pair)) for pair in zip(fast, exact, strict=True)]
+    cosines = [_cosine(*pair) for pair in zip(fast, exact, strict=True)]
     return bool(cosines and np.mean(cosines) >= _MEAN_COSINE and min(cosines) >= _LOWEST_COSINE)
 
 
@@ -53,6 +53,6 @@ def _aligned(first: Terms, second: Terms) -> tuple[Array, Array]:
     return dense[0], dense[1]
 
 
-def _cosine(first: Array, second: Array) -> float:
-    norms = np.linalg.norm(first) * np.linalg.norm(second)
-    return float(first @ second / norms) if norms else float(first.size == 0)
+def _cosine(first: Terms, second: Terms) -> float:
+    norms = (score(first, first) * score(second, second)) ** 0.5
+    return score(first, second) / norms if norms else float(first.ids.size == second.ids.size == 0)

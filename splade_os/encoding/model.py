@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from splade_os.encoding.checkpoint.layout import Tower
 from splade_os.encoding.config import ModelId
-from splade_os.encoding.runtime import Runtime
+from splade_os.encoding.runtime import Backend, Runtime
 from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.errors import ModelError
 from splade_os.forks import after_fork, delay_forks
 from splade_os.vectors import Vector
 
 if TYPE_CHECKING:
-    from splade_os.encoding.formula import Array, Backend, Terms
+    from splade_os.encoding.formula import Array, Terms
 
 # Finer than the 9 significant bits that the cluster keeps of any weight that matters.
 _DECIMALS = 4
@@ -53,7 +53,7 @@ class Model:
         return self.runtime.chunk_characters(self.tower)
 
     @property
-    def backend(self) -> "Backend":
+    def backend(self) -> Backend:
         with delay_forks(), self._loading:
             if self._backend is None:
                 self.verify()

@@ -6,13 +6,26 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from splade_os.encoding.checkpoint.layout import Tower
 from splade_os.encoding.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from splade_os.encoding.formula import Backend
+    from splade_os.encoding.formula import Array, Terms
+
+
+class Backend(Protocol):
+    """Runs a masked language model on windows of token ids."""
+
+    def encode(self, windows: list[list[int]], alone: bool = False) -> list["Terms"]:
+        """The terms of each window. `alone` says that no other call runs beside this one, so it may use all threads."""
+
+    def logits(self, window: list[int], columns: list[int]) -> "Array":
+        """The fp32 logits of the token ids in `columns`, shaped (position, token)."""
+
+    def prepare(self) -> None:
+        """Do any one-off work that makes encoding faster."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +41,7 @@ class Runtime:
             return 1_000_000
         return (self.threads or usable_cores()) * 6_000_000 // max(tower.width, 128)
 
-    def backend(self, tower: Tower, tokenizer: Tokenizer) -> "Backend":
+    def backend(self, tower: Tower, tokenizer: Tokenizer) -> Backend:
         from splade_os.encoding.checkpoint.weights import known_weights
 
         device = self.device or best_device()

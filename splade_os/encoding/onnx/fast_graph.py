@@ -1,4 +1,41 @@
-"""The faster graph: int8 layers, and a cheap screen that picks which tokens get an exact logit."""
+"""The faster graph: int8 layers, and a cheap screen that picks which tokens get an exact logit.
+
+Why the screen works
+--------------------
+
+The logit of token j at position i is `x[i, j] = w[j] . h[i] + b[j]`, for a hidden state h of width d. Only a token
+whose highest logit is positive gets a weight, and few do. So a cheap upper bound on that logit rules out most tokens.
+
+1. Whiten the hidden state. On the calibration texts it has the mean `mu` and the covariance `C C'`. The coordinates
+   `inverse(C) (h - mu)` are uncorrelated, with variance 1, and stay so under any rotation R.
+
+2. Choose R as the eigenvectors of `C' W' W C`, largest eigenvalue first. Each eigenvalue is the variance that its
+   coordinate causes in the logits, summed over the vocabulary. Nothing is approximated yet:
+
+       z[i] = R' inverse(C) (h[i] - mu)      the coordinates
+       l[j] = R' C' w[j]                     the loadings
+       x[i, j] = l[j] . z[i] + c[j]          where c[j] = b[j] + w[j] . mu
+
+3. Compute that product for the first r coordinates only. The other m = d - r contribute `l_rest[j] . z_rest[i]`.
+   If `z_rest[i]` points in a random direction, this has mean 0 and the standard deviation
+
+       |l_rest[j]| |z_rest[i]| / sqrt(m) = spread[j] |z_rest[i]|
+
+   where `spread[j]` is the root mean square of `l_rest[j]`.
+
+4. Allow k standard deviations for it, with k from `screen_margin`:
+
+       bound[j] = max over i of (l_first[j] . z_first[i] + spread[j] k |z_rest[i]|) + c[j]
+
+   The margin is a number of the token times a number of the position. It is therefore just one more coordinate, and
+   all the bounds are a single int8 matrix product of width r + 1.
+
+5. Tokens with a positive bound get an exact fp32 logit, and so do the text's own tokens. A needless candidate costs
+   only time.
+
+At full rank no coordinate is left out, and the margin covers int8 rounding instead: 2% of the spread of the whole
+product. Either way the bound is probable, not certain, so `preparation.py` checks each graph against fp32.
+"""
 
 from dataclasses import dataclass
 
@@ -29,25 +66,25 @@ def screen_margin(positions: int) -> float:
 
 
 class FastGraph(Graph):
-    """`seen` holds what each linear layer, and the decoder, read on the calibration texts."""
+    """`activations` holds what each linear layer, and the decoder, read on the calibration texts."""
 
-    def __init__(self, weights: Weights, seen: dict[str, Array], shortcuts: Shortcuts):
+    def __init__(self, weights: Weights, activations: dict[str, Array], shortcuts: Shortcuts):
         super().__init__(weights)
-        self._seen = seen
+        self._activations = activations
         self._shortcuts = shortcuts
 
     def linear(self, inputs: str, role: str) -> tuple[str, Array]:
         if not self._shortcuts.int8_layers or role == "transform":
             return super().linear(inputs, role)
         weight, bias = self.weights[role]
-        seen = self._seen[role]
+        activations = self._activations[role]
         # After GELU nearly all values are about zero and the rest positive, so the range is used as it is.
         after_gelu = role.endswith("down")
-        mean = seen.mean(0)
+        mean = activations.mean(0)
         if not after_gelu:
-            inputs, seen, bias = self.op("Sub", inputs, mean), seen - mean, bias + weight @ mean
+            inputs, activations, bias = self.op("Sub", inputs, mean), activations - mean, bias + weight @ mean
         # A few channels are far larger than the rest. The weights take over half of that imbalance.
-        size = np.square(np.square(seen)).mean(0) ** 0.25
+        size = np.square(np.square(activations)).mean(0) ** 0.25
         balance = np.sqrt((np.maximum(size, np.median(size)) + 1e-6) / (_root_mean_square(weight, 0) + 1e-6))
         weight = weight * balance
         inputs = self.op("Mul", inputs, 1 / balance)
@@ -84,8 +121,8 @@ class FastGraph(Graph):
         text gets more candidates, and not worse ones.
         """
         weight, bias = self.weights["decoder"]
-        seen = self._seen["decoder"]
-        to_coordinates, loadings = _leading_directions(weight, seen)
+        activations = self._activations["decoder"]
+        to_coordinates, loadings = _leading_directions(weight, activations)
         is_partial = rank < len(to_coordinates)
         rest = slice(rank if is_partial else 0, None)
         spread = _root_mean_square(loadings[:, rest], 1) * (1 if is_partial else _ROUNDING_SHARE)
@@ -94,12 +131,12 @@ class FastGraph(Graph):
         typical = np.append(np.ones(rank), screen_margin(100) * np.sqrt(loadings[0, rest].size))
         balance = np.sqrt((_root_mean_square(columns, 0) + 1e-9) / typical).astype(np.float32)
 
-        centred = self.op("Sub", hidden, seen.mean(0))
+        centred = self.op("Sub", hidden, activations.mean(0))
         leading = self.op("MatMul", centred, to_coordinates[:, :rank])
         margin = self.op("Mul", self._length(centred, to_coordinates[:, rest]), self.input("margin", np.float32))
         features = self.op("Mul", self.op("Concat", leading, margin, axis=1), balance)
         peaks = self._int8_peaks(columns / balance, self.op("Transpose", features))
-        return self.op("Add", peaks, bias + weight @ seen.mean(0))
+        return self.op("Add", peaks, bias + weight @ activations.mean(0))
 
     def _length(self, vectors: str, basis: Array) -> str:
         """Roughly, each vector's length in these coordinates."""
@@ -117,15 +154,15 @@ class FastGraph(Graph):
         return self.op("Mul", self.op("Cast", peaks, to=1), self.op("Mul", steps, step))
 
 
-def _leading_directions(weight: Array, seen: Array) -> tuple[Array, Array]:
+def _leading_directions(weight: Array, activations: Array) -> tuple[Array, Array]:
     """Whitened coordinates of the hidden state, ordered by their effect on the logits, and those effects."""
-    variances, axes = np.linalg.eigh(np.cov(seen.T))
+    variances, axes = np.linalg.eigh(np.cov(activations.T))
     # The sample is small, so no direction is taken for unused.
     deviations = np.sqrt(variances.clip(0) + 0.1 * np.median(variances) + 1e-9)
-    colour = axes * deviations
-    _, order = np.linalg.eigh(colour.T @ (weight.T @ weight) @ colour)
+    covariance_root = axes * deviations
+    _, order = np.linalg.eigh(covariance_root.T @ (weight.T @ weight) @ covariance_root)
     order = order[:, ::-1]
-    return ((axes / deviations) @ order).astype(np.float32), weight @ (colour @ order).astype(np.float32)
+    return ((axes / deviations) @ order).astype(np.float32), weight @ (covariance_root @ order).astype(np.float32)
 
 
 def _steps_without_overflow(weight: Array) -> Array:

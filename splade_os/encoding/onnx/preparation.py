@@ -61,17 +61,19 @@ def _in_fp32(
     watched = graph.linear_inputs | {"decoder": hidden}
     recorder = Runner(lambda: graph.program(*graph.peak_logits(hidden), *watched.values()), weights, tower.activation)
     rows = [recorder.outputs(window, threads)[2:] for window in calibration]
-    seen = {role: _stacked(parts) for role, parts in zip(watched, zip(*rows, strict=True), strict=True)}
-    return seen, [recorder.terms(window, threads) for window in checks]
+    activations = {role: _stacked(parts) for role, parts in zip(watched, zip(*rows, strict=True), strict=True)}
+    return activations, [recorder.terms(window, threads) for window in checks]
 
 
 def _fastest_faithful(weights: Weights, tower: Tower, tokenizer: Tokenizer, threads: int) -> Program:
     checks = fidelity.sample_windows("checks", tokenizer, tower)
-    seen, exact = _in_fp32(weights, tower, fidelity.sample_windows("calibration", tokenizer, tower), checks, threads)
+    activations, exact = _in_fp32(
+        weights, tower, fidelity.sample_windows("calibration", tokenizer, tower), checks, threads
+    )
     active_share = np.mean([len(terms.ids) for terms in exact]) / len(weights.decoder_matrix)
     for shortcuts in _from_fastest(weights, screen=bool(active_share < _MOST_ACTIVE_SHARE)):
         log.info("Checking %s against fp32...", shortcuts)
-        program = FastGraph(weights, seen, shortcuts).build()
+        program = FastGraph(weights, activations, shortcuts).build()
         runner = Runner(program.copy, weights, tower.activation)
         fast = [runner.terms(window, threads) for window in checks]
         noise = fidelity.noise(fast, exact)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from splade_os.encoding.checkpoint.weights import Weights
-from splade_os.encoding.formula import Array, Terms, saturate
+from splade_os.encoding.formula import Array, Terms, terms_of_highest_logits
 from splade_os.encoding.onnx.fast_graph import screen_margin
 from splade_os.encoding.onnx.graph import GRAPH, Program
 from splade_os.forks import abandon, after_fork
@@ -27,8 +27,7 @@ class Runner:
 
     def terms(self, window: list[int], threads: int) -> Terms:
         ids, peaks, *_ = self.outputs(window, threads)
-        positive = peaks > 0
-        return Terms(ids[positive], saturate(peaks[positive], self._activation))
+        return terms_of_highest_logits(ids, peaks, self._activation)
 
     def outputs(self, window: list[int], threads: int) -> list[Array]:
         session, wanted = self._session(threads)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, linear
 from torch.utils.checkpoint import checkpoint
 
-from splade_os.encoding.formula import saturate
+from splade_os.encoding.formula import pool_positions, saturate
 
 # On a CPU a block of logits stays in the cache; on a GPU it is large enough to hide the cost of a launch.
 _CPU_BLOCK_LOGITS, _GPU_BLOCK_LOGITS = 2**20, 2**28
@@ -35,8 +35,7 @@ def term_weights(hidden: Tensor, mask: Tensor, projection: Any, pooling: str, ac
 
 def pooled_logits(logits: Tensor, mask: Tensor, pooling: str, activation: str) -> Tensor:
     """The formula as written, for a model whose logits come all at once."""
-    weights = saturate(logits.float(), activation, torch) * mask.unsqueeze(-1)
-    return weights.sum(1) if pooling == "sum" else weights.amax(1)
+    return pool_positions(logits.float(), mask, pooling, activation, torch)
 
 
 def _summed(hidden: Tensor, mask: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:
