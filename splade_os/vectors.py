@@ -27,10 +27,12 @@ _CLEAN = dict[Annotated[str, msgspec.Meta(min_length=1)], Annotated[float, msgsp
 
 
 def escape_token(token: str) -> str:
+    """A token as a feature name: each dot becomes `%2E`."""
     return token.replace(".", ESCAPED_DOT)
 
 
 def unescape_token(feature: str) -> str:
+    """The token that a feature name stands for."""
     return feature.replace(ESCAPED_DOT, ".")
 
 
@@ -46,11 +48,20 @@ def escape(vector: Vector) -> Vector:
 
 
 def unescape(features: Mapping[str, float]) -> Vector:
+    """A stored vector with its tokens restored."""
     return {unescape_token(feature): weight for feature, weight in features.items()}
 
 
 def validate(vector: Mapping[Any, Any], scale: float = 1.0) -> Vector:
-    """A map from outside, divided by `scale`, without the weights that the cluster cannot hold."""
+    """Check a vector that comes from outside.
+
+    Args:
+        vector: A map from token to number. Anything else raises `InputError`.
+        scale: Every weight is divided by it.
+
+    Returns:
+        The vector without the weights that the cluster cannot hold: zero, negative and vanishingly small ones.
+    """
     if scale == 1:
         with suppress(msgspec.ValidationError):
             return msgspec.convert(vector, _CLEAN)
@@ -70,6 +81,7 @@ def validate(vector: Mapping[Any, Any], scale: float = 1.0) -> Vector:
 
 
 def dot(query: Mapping[str, float], document: Mapping[str, float]) -> float:
+    """The score of a document for a query, as the cluster computes it but without its rounding."""
     return math.fsum(weight * document.get(token, 0.0) for token, weight in query.items())
 
 
@@ -78,31 +90,27 @@ def heaviest(vector: Mapping[str, float], count: int | None = None) -> Vector:
     return dict(sorted(vector.items(), key=itemgetter(1), reverse=True)[:count])
 
 
-_PRUNE_KINDS = {
-    **dict.fromkeys(["top_k", "topk", "top"], "top_k"),
-    **dict.fromkeys(["max_ratio", "ratio"], "max_ratio"),
-    **dict.fromkeys(["abs_value", "abs", "absolute", "threshold"], "abs_value"),
-    **dict.fromkeys(["alpha_mass", "mass"], "alpha_mass"),
-}
+_PRUNE_KINDS = ("top_k", "max_ratio", "abs_value", "alpha_mass")
 
 
 @dataclass(frozen=True)
 class Pruning:
-    """A rule that drops a vector's light terms."""
+    """A rule that drops a vector's light terms. Call it with the vector."""
 
     kind: str
     value: float
 
     @classmethod
     def parse(cls, text: str) -> "Pruning":
+        """Read `top_k:N`, `max_ratio:X`, `abs_value:X` or `alpha_mass:X`, in any letter case."""
         name, _, number = text.partition(":")
-        kind = _PRUNE_KINDS.get(name.strip().lower().replace("-", "_"))
+        kind = name.strip().lower()
         try:
             value = float(number)
         except ValueError:
             value = math.nan
         limit = 1 if kind in ("max_ratio", "alpha_mass") else MAX_WEIGHT
-        if kind is None or not 0 < value <= limit or (kind == "top_k" and not value.is_integer()):
+        if kind not in _PRUNE_KINDS or not 0 < value <= limit or (kind == "top_k" and not value.is_integer()):
             raise InputError(
                 f"Cannot prune by {text!r}. Use top_k:N (a whole number), abs_value:X (above 0), "
                 "max_ratio:X or alpha_mass:X (above 0, at most 1)."

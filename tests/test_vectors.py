@@ -20,7 +20,13 @@ def test_escaping_is_reversible_and_touches_only_dots(vector):
 
 @pytest.mark.parametrize(
     ("rule", "kept"),
-    [("top_k:2", "ab"), ("Top-K:9", "abcd"), ("max_ratio:0.5", "abc"), ("abs_value:3", "ab"), ("mass:0.71", "abc")],
+    [
+        ("top_k:2", "ab"),
+        ("Top_K:9", "abcd"),
+        ("max_ratio:0.5", "abc"),
+        ("abs_value:3", "ab"),
+        ("alpha_mass:0.71", "abc"),
+    ],
 )
 def test_pruning(rule, kept):
     assert set(Pruning.parse(rule)({"d": 1.0, "a": 4.0, "c": 2.0, "b": 3.0})) == set(kept)
@@ -33,7 +39,9 @@ def test_pruning_drops_only_the_lightest(vector, rule):
     assert all(vector[token] <= min(kept.values(), default=2) for token in vector.keys() - kept.keys())
 
 
-@pytest.mark.parametrize("rule", ["top_k", "top_k:0", "top_k:1.5", "mass:2", "abs:nan", "most:1"])
+@pytest.mark.parametrize(
+    "rule", ["top_k", "top_k:0", "top_k:1.5", "alpha_mass:2", "abs_value:nan", "most:1", "mass:0.5", "top-k:2"]
+)
 def test_bad_pruning_rules_list_the_good_ones(rule):
     with pytest.raises(InputError, match="max_ratio"):
         Pruning.parse(rule)
