@@ -1,4 +1,5 @@
-# An image for indexing jobs. For a GPU, build it with --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu130
+# An image for indexing jobs and for `serve`.
+# For a GPU, build it with --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu130
 FROM python:3.12-slim
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 
@@ -7,7 +8,7 @@ COPY constraints.txt /src/
 RUN pip install --constraint /src/constraints.txt --index-url "$TORCH_INDEX" torch
 COPY LICENSE README.md pyproject.toml setup.cfg /src/
 COPY splade_os /src/splade_os
-RUN pip install '/src[aws]' && useradd --uid 1000 job && install -d -o job /cache /data
+RUN pip install '/src[aws,serve,torch]' && useradd --uid 1000 job && install -d -o job /cache /data
 
 USER 1000
 WORKDIR /data

@@ -55,10 +55,12 @@ def _pip_arguments(extra: str) -> list[str] | None:
     """From the origin that pip recorded (PEP 610). The bare name would not do: the package is not on PyPI."""
     from importlib import metadata
 
+    # A clone's own egg-info may be found first, and records no origin.
+    records = (each.read_text("direct_url.json") for each in metadata.distributions(name=_DISTRIBUTION))
     try:
-        origin = json.loads(metadata.distribution(_DISTRIBUTION).read_text("direct_url.json") or "")
+        origin = json.loads(next(filter(None, records), ""))
         url = urlsplit(origin["url"])
-    except (metadata.PackageNotFoundError, KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError):
         return None
     vcs = origin.get("vcs_info")
     if url.scheme == "file" and not vcs:

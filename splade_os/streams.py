@@ -15,7 +15,14 @@ R = TypeVar("R")
 def chunks(
     items: Iterable[T], count: int, budget: float = float("inf"), cost: Callable[[T], int] = lambda _: 0
 ) -> Iterator[list[T]]:
-    """Lists of at most `count` items, each closed as soon as its cost reaches `budget`."""
+    """Cut a stream into lists.
+
+    Args:
+        items: The stream.
+        count: The most items in a list.
+        budget: A list also ends as soon as its total cost reaches this.
+        cost: Returns an item's cost.
+    """
     chunk: list[T] = []
     spent = 0
     for item in items:
@@ -29,7 +36,7 @@ def chunks(
 
 
 def overlapped(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
-    """`map` on threads, in order, reading only just far enough ahead to keep them busy."""
+    """Like `map`, on `workers` threads. Results come in order, and `items` is read only a little ahead."""
     pool = ThreadPoolExecutor(workers)
     running: deque[Future[R]] = deque()
     process = os.getpid()

@@ -13,6 +13,8 @@ QUERY_MODES = get_args(QueryMode)
 
 
 class ModelId(msgspec.Struct, frozen=True):
+    """A model's hub id or folder, its hub commit, and fingerprints of its weights and vocabulary."""
+
     name: str
     revision: str | None
     weights: str
@@ -20,6 +22,8 @@ class ModelId(msgspec.Struct, frozen=True):
 
 
 class EncoderConfig(msgspec.Struct, frozen=True):
+    """An encoder's settings, as stored with its vectors. `SpladeEncoder.from_pretrained` explains each."""
+
     model: ModelId
     pooling: Literal["max", "sum"]
     activation: Literal["relu", "log1p_relu"]
@@ -41,18 +45,23 @@ class EncoderConfig(msgspec.Struct, frozen=True):
             "prune": self.prune,
         }
 
-    def options(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Arguments of `from_pretrained` that load this encoder again, but for those `given`."""
+    def options(self, overrides: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of `from_pretrained` that load this encoder again.
+
+        Args:
+            overrides: Arguments that replace the stored ones.
+        """
         stored = msgspec.structs.asdict(self) | {"model": self.model.name, "query_model": None}
-        if given.get("model", self.model.name) == self.model.name:
+        if overrides.get("model", self.model.name) == self.model.name:
             stored["revision"] = self.model.revision
         if self.query_model and self.query_model.name != self.model.name:
             stored["query_model"] = self.query_model.name
-        if given.keys() & {"idf", "query_model"}:
+        if overrides.keys() & {"idf", "query_model"}:
             del stored["query_mode"]
-        return stored | given
+        return stored | overrides
 
     def signature(self) -> str:
+        """A short hash that is equal for encoders that give documents the same vectors."""
         return digest(self.document_settings())
 
     def differences(self, other: "EncoderConfig") -> list[str]:

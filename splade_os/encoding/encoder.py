@@ -1,4 +1,4 @@
-"""SpladeEncoder: the front door of encoding."""
+"""SpladeEncoder, which turns texts into sparse vectors. formula.py has the mathematics."""
 
 import logging
 import os
@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -38,7 +38,13 @@ _UNKNOWN_SHARE_TO_REPORT = 0.1
 
 
 class SpladeEncoder:
-    """Turns documents and queries into maps from token to weight."""
+    """Turns documents and queries into sparse vectors: maps from token to weight.
+
+    Make one with `from_pretrained`. Threads may share it, and on the CPU it goes on working in a forked child.
+
+    Attributes:
+        config: Everything that decides its vectors.
+    """
 
     def __init__(self, config: EncoderConfig, documents: Model, queries: Model, idf_file: Path | None):
         self.config = config
@@ -63,19 +69,44 @@ class SpladeEncoder:
         pooling: str | None = None,
         activation: str | None = None,
         revision: str | None = None,
-        **runtime: Any,
+        exact: bool = False,
+        device: str | None = None,
+        threads: int | None = None,
+        trust_remote_code: bool = False,
     ) -> "SpladeEncoder":
-        """Load a checkpoint from the hub or a folder.
+        """Load a checkpoint from the Hugging Face hub or a folder.
 
-        `runtime` takes `exact`, `device`, `threads` and `trust_remote_code`.
+        Args:
+            model: A hub id or a folder. By default OpenSearch's doc-v3-distill.
+            max_length: Tokens in a window. By default 256, or the model's limit if that is lower.
+            truncate: Encode only a text's first window. By default all its windows are encoded and pooled.
+            prune: Drop a document's light terms: `top_k:N`, `max_ratio:X`, `abs_value:X` or `alpha_mass:X`.
+            query_mode: `expand` runs the model on a query. `terms` gives each of its tokens the weight 1, and `idf`
+                the weight in a table. By default the checkpoint decides.
+            query_model: A separate checkpoint for queries, with the same vocabulary.
+            idf: A JSON file that maps tokens to query weights. It makes `idf` the default query mode.
+            pooling: `max` or `sum`. By default what the checkpoint records, else `max`.
+            activation: `relu` for one logarithm or `log1p_relu` for two. By default the checkpoint decides.
+            revision: A branch, tag or commit of `model` on the hub.
+            exact: Compute in fp32 throughout. The default is faster, and is checked against fp32.
+            device: `cpu`, `cuda`, `cuda:N` or `mps`. By default a GPU if there is one and the `torch` extra is
+                installed, else the CPU.
+            threads: How many CPU threads to use. By default, all that this process may use.
+            trust_remote_code: Allow a checkpoint to run code of its own.
+
+        Raises:
+            InputError: A setting is not valid.
+            ModelError: The checkpoint cannot be found or used.
+            MissingExtraError: The checkpoint or the device needs the `torch` extra.
         """
+        runtime = Runtime(exact, device, threads, trust_remote_code)
         rule = str(Pruning.parse(prune)) if prune else None
         checkpoint = _with_head(read_checkpoint(model, revision), pooling, activation)
         if query_model:
             checkpoint = replace(checkpoint, queries=read_checkpoint(query_model).queries, query_mode="expand")
-        documents = Model(checkpoint.documents, Runtime(**runtime))
+        documents = Model(checkpoint.documents, runtime)
         shared = checkpoint.queries == checkpoint.documents
-        queries = documents if shared else Model(checkpoint.queries, Runtime(**runtime))
+        queries = documents if shared else Model(checkpoint.queries, runtime)
         if queries.tokenizer.fingerprint != documents.tokenizer.fingerprint:
             raise ModelError("The query and document models must share a vocabulary. Choose a matching pair.")
         idf_file = Path(idf).resolve() if idf else checkpoint.idf_file
@@ -102,25 +133,59 @@ class SpladeEncoder:
 
     @classmethod
     @delay_forks()
-    def from_config(cls, config: EncoderConfig, **runtime: Any) -> "SpladeEncoder":
-        """The encoder that made stored vectors. No weights are read until a text needs them."""
+    def from_config(
+        cls,
+        config: EncoderConfig,
+        *,
+        exact: bool = False,
+        device: str | None = None,
+        threads: int | None = None,
+        trust_remote_code: bool = False,
+    ) -> "SpladeEncoder":
+        """Load the encoder that made stored vectors. No weights are read until a text needs them.
+
+        Args:
+            config: An encoder's `config`, as an index or a vector file stores it.
+            exact: Compute in fp32 throughout. The default is faster, and is checked against fp32.
+            device: `cpu`, `cuda`, `cuda:N` or `mps`. By default a GPU if there is one and the `torch` extra is
+                installed, else the CPU.
+            threads: How many CPU threads to use. By default, all that this process may use.
+            trust_remote_code: Allow a checkpoint to run code of its own.
+        """
+        runtime = Runtime(exact, device, threads, trust_remote_code)
         checkpoint = read_checkpoint(config.model.name, config.model.revision)
         checkpoint = _with_head(checkpoint, config.pooling, config.activation)
-        documents = queries = Model(checkpoint.documents, Runtime(**runtime), config.model)
+        documents = queries = Model(checkpoint.documents, runtime, config.model)
         if other := config.query_model:
-            queries = Model(read_checkpoint(other.name, other.revision).queries, Runtime(**runtime), other)
+            queries = Model(read_checkpoint(other.name, other.revision).queries, runtime, other)
         return cls(config, documents, queries, Path(config.idf) if config.idf else checkpoint.idf_file)
 
     def prepare(self) -> None:
-        """Build the fast path now, unless it is cached. Large jobs do so by themselves."""
+        """Load the model and build its fast CPU path now, unless that is cached. Large jobs do so by themselves."""
         self.document_model.backend.prepare()
         self.query_model.backend.prepare()
 
     def encode_documents(self, texts: Iterable[str]) -> list[Vector]:
+        """Encode documents of any length.
+
+        Args:
+            texts: One string for each document.
+
+        Returns:
+            One vector for each text, in order. A text with no known token gives an empty one.
+        """
         return [vector for _, vector in self.stream_documents(_strings(texts), str)]
 
     def encode_queries(self, texts: Iterable[str], mode: str | None = None) -> list[Vector]:
-        """`mode` is expand, terms or idf. The checkpoint sets the default."""
+        """Encode queries.
+
+        Args:
+            texts: One string for each query, of at most 100,000 characters.
+            mode: `expand`, `terms` or `idf`. By default the encoder's `query_mode`.
+
+        Returns:
+            One vector for each text, in order. Queries are never pruned.
+        """
         mode = mode or self.config.query_mode
         if mode not in QUERY_MODES:
             raise InputError(f"There is no query mode {mode!r}. Use one of {', '.join(QUERY_MODES)}.")
@@ -132,18 +197,40 @@ class SpladeEncoder:
         return vectors
 
     def expand_document(self, text: str) -> Expansion:
-        """The text's terms, each with the words that produced it."""
+        """Show where a document's terms come from.
+
+        Args:
+            text: The document.
+
+        Returns:
+            Its terms, heaviest first, each with the words that produced it. A notebook displays it as a page.
+        """
         return trace(self.document_model, self.config, text, self.encode_documents([text])[0])
 
     def expand_query(self, text: str, mode: str | None = None) -> Expansion:
+        """Show where a query's terms come from.
+
+        Args:
+            text: The query.
+            mode: As for `encode_queries`.
+
+        Returns:
+            Its terms, heaviest first, each with the words that produced it.
+        """
         return trace(self.query_model, self.config, text, self.encode_queries([text], mode)[0])
 
     def stream_documents(
         self, items: Iterable[T], text: Callable[[T], str], size: Callable[[T], int] = lambda _: 0
     ) -> Iterator[tuple[T, Vector]]:
-        """Each item with the vector of its text, in order and in bounded memory.
+        """Encode a stream of any length in bounded memory.
 
-        `size` gives an item's bytes, where it holds much more than its text.
+        Args:
+            items: Records of any kind. They are read only a little ahead of the results.
+            text: Returns an item's text.
+            size: Returns an item's size in bytes. Give it when items hold much more than their text.
+
+        Yields:
+            Each item with its vector, in order.
         """
 
         def cost(item: T) -> int:
@@ -158,6 +245,7 @@ class SpladeEncoder:
         ahead = list(islice(pending, _CHUNKS_WORTH_PREPARING))
         characters = sum(len(text(item)) for chunk in ahead for item in chunk)
         if characters > (_CHUNKS_WORTH_PREPARING - 1) * chunk_characters:
+            self.document_model.runtime.warn_of_unused_gpu()
             self.document_model.backend.prepare()
         if len(ahead) == 1:
             yield from encode(ahead.pop(), alone=True)
@@ -170,24 +258,24 @@ class SpladeEncoder:
         ids = self.query_model.tokenizer.ids(texts)
         self._report_unknown(ids, "query")
         if mode != "expand":
-            return [self._literal(row, table) for row in ids]
+            return [self._own_tokens(row, table) for row in ids]
         if len(texts) > _QUERIES_WORTH_PREPARING:
             self.query_model.backend.prepare()
-        return self.query_model.expand(self._kept(ids), self.config.max_length, alone)
+        return self.query_model.expand(self._truncated(ids), self.config.max_length, alone)
 
     @delay_forks()
     def _encode_chunk(self, texts: list[str], alone: bool) -> list[Vector]:
         ids = self.document_model.tokenizer.ids(texts)
         if not self._reported_unknown:
             self._reported_unknown = self._report_unknown(ids, "document")
-        vectors = self.document_model.expand(self._kept(ids), self.config.max_length, alone)
+        vectors = self.document_model.expand(self._truncated(ids), self.config.max_length, alone)
         return [self._prune(vector) for vector in vectors] if self._prune else vectors
 
-    def _kept(self, texts: list[list[int]]) -> list[list[int]]:
+    def _truncated(self, texts: list[list[int]]) -> list[list[int]]:
         room = self.document_model.tokenizer.room(self.config.max_length)
         return [ids[:room] for ids in texts] if self.config.truncate else texts
 
-    def _literal(self, ids: list[int], table: Vector | None) -> Vector:
+    def _own_tokens(self, ids: list[int], table: Vector | None) -> Vector:
         tokenizer = self.query_model.tokenizer
         tokens = [tokenizer.tokens[i] for i in ids if i not in tokenizer.special_ids]
         if table is None:
@@ -222,14 +310,14 @@ def _with_head(checkpoint: Checkpoint, pooling: str | None, activation: str | No
     return replace(checkpoint, documents=changed, queries=queries)
 
 
-def _window_length(asked: int | None, checkpoint: Checkpoint) -> int:
+def _window_length(max_length: int | None, checkpoint: Checkpoint) -> int:
     longest = min(checkpoint.documents.longest_input, checkpoint.queries.longest_input)
-    if asked is not None and not _SHORTEST_WINDOW <= asked <= longest:
+    if max_length is not None and not _SHORTEST_WINDOW <= max_length <= longest:
         raise InputError(
-            f"max_length must be from {_SHORTEST_WINDOW} to {longest} for this model, not {asked}. "
+            f"max_length must be from {_SHORTEST_WINDOW} to {longest} for this model, not {max_length}. "
             "Longer documents are covered by several windows."
         )
-    return asked or min(_DEFAULT_MAX_LENGTH, longest)
+    return max_length or min(_DEFAULT_MAX_LENGTH, longest)
 
 
 def _emptying(items: list[T]) -> Iterator[T]:

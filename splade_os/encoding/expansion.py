@@ -19,7 +19,16 @@ Word = tuple[int, int]
 
 @dataclass(frozen=True)
 class Term:
-    """`places` are the character ranges of `sources`. An expansion with none comes from the text as a whole."""
+    """One term of a vector, and where it comes from.
+
+    Attributes:
+        token: The token as the model spells it.
+        label: The token as shown to a reader.
+        weight: Its weight in the vector.
+        literal: Whether the token is in the text. If not, it is an expansion.
+        sources: The words that produced it. An expansion with none comes from the text as a whole.
+        places: The character ranges of those words.
+    """
 
     token: str
     label: str
@@ -30,6 +39,8 @@ class Term:
 
 
 class Span(NamedTuple):
+    """A piece of a text, the numbers of the terms that it produced, and how strongly to highlight it (0 to 1)."""
+
     text: str
     rows: Sequence[int] = ()
     share: float = 0.0
@@ -37,10 +48,13 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Expansion:
+    """A text and its terms, heaviest first."""
+
     text: str
     terms: list[Term]
 
     def spans(self) -> list[Span]:
+        """The text in pieces, for highlighting the words behind the terms."""
         return shade(self.text, [(term, term.weight) for term in self.terms])
 
     def _repr_html_(self) -> str:
@@ -48,7 +62,15 @@ class Expansion:
 
 
 def trace(model: Model, config: EncoderConfig, text: str, vector: Vector, expanded: bool = True) -> Expansion:
-    """Only the terms of `vector` are looked at, and the model runs only if one of them is an expansion."""
+    """Find the words of a text that produced each term of its vector.
+
+    Args:
+        model: The model that made the vector. It runs only if some term is not in the text.
+        config: The settings that made the vector.
+        text: The text.
+        vector: The terms to trace.
+        expanded: If false, only terms that are in the text are traced, and the model never runs.
+    """
     tokenizer = model.tokenizer
     ids, words = tokenizer.words(text)
     places: defaultdict[str, list[Word]] = defaultdict(list)
@@ -72,7 +94,15 @@ def trace(model: Model, config: EncoderConfig, text: str, vector: Vector, expand
 
 
 def shade(text: str, rows: list[tuple[Term, float]]) -> list[Span]:
-    """The text in pieces, each with the rows that it is behind and its share of the highest word's total."""
+    """Cut a text into pieces for highlighting.
+
+    Args:
+        text: The text.
+        rows: Terms, each with the value to credit to its words.
+
+    Returns:
+        The pieces in order. A word's `share` is its total value divided by the highest total of any word.
+    """
     behind: defaultdict[Word, list[int]] = defaultdict(list)
     for row, (term, _) in enumerate(rows):
         for word in term.places:

@@ -18,7 +18,7 @@ _RANDOM_WINDOWS, _RANDOM_TOKENS = 4, 126
 
 
 def sample_windows(purpose: Literal["calibration", "checks"], tokenizer: Tokenizer, tower: Tower) -> list[list[int]]:
-    """Built-in texts, never the user's: what is cached holds nothing of theirs, and is the same for everyone."""
+    """Windows of built-in texts. The user's are never used, so the cache holds nothing of theirs."""
     texts = tokenizer.ids(read_json(Path(__file__).with_name("calibration.json"))[purpose])
     if purpose == "calibration":
         texts += (
@@ -30,6 +30,7 @@ def sample_windows(purpose: Literal["calibration", "checks"], tokenizer: Tokeniz
 
 
 def is_faithful(fast: list[Terms], exact: list[Terms]) -> bool:
+    """Whether the fast vectors are close enough to the fp32 ones, by their mean and lowest cosine."""
     cosines = [_cosine(*pair) for pair in zip(fast, exact, strict=True)]
     return bool(cosines and np.mean(cosines) >= _MEAN_COSINE and min(cosines) >= _LOWEST_COSINE)
 
@@ -41,7 +42,7 @@ def noise(fast: list[Terms], exact: list[Terms]) -> float:
 
 
 def is_faint(terms: Terms, noise: float) -> bool:
-    """Whether the weights are so small that this much noise could turn the vector."""
+    """Whether the weights are so small that this much noise could change the vector's direction."""
     return bool(noise**2 * (len(terms.ids) + 1) / 2 > _MOST_EXPECTED_LOSS * (terms.weights @ terms.weights))
 
 

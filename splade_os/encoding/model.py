@@ -1,4 +1,4 @@
-"""One tower at work: token ids to term-weight maps. Its back end is loaded on first use."""
+"""One loaded model: token ids in, sparse vectors out."""
 
 import threading
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from splade_os.encoding.checkpoint.layout import Tower
 from splade_os.encoding.config import ModelId
-from splade_os.encoding.runtime import Backend, Runtime
+from splade_os.encoding.runtime import Backend, Runtime, require_torch_to_run
 from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.errors import ModelError
 from splade_os.forks import after_fork, delay_forks
@@ -21,7 +21,13 @@ _DECIMALS = 4
 
 
 class Model:
+    """A tower with its tokenizer and back end. The back end is loaded on first use.
+
+    `expected` is the model that made some stored vectors. Any other is refused.
+    """
+
     def __init__(self, tower: Tower, runtime: Runtime, expected: ModelId | None = None):
+        runtime.check_device()
         self.tower = tower
         self.tokenizer = Tokenizer(tower, runtime.trust_remote_code)
         self.runtime = runtime
@@ -33,11 +39,13 @@ class Model:
             raise self._mismatch(expected, "vocabulary")
 
     def identify(self) -> ModelId:
+        """The name, revision and fingerprints to store with this model's vectors."""
         files = self.tower.files
         return ModelId(files.name, files.revision, self.tower.fingerprint, self.tokenizer.fingerprint)
 
     @delay_forks()
     def verify(self) -> None:
+        """Refuse weights that differ from the expected model's."""
         if self._expected and self._expected.weights != self.tower.fingerprint:
             raise self._mismatch(self._expected, "weights")
 
@@ -45,15 +53,19 @@ class Model:
         """Refuse a checkpoint that cannot run, loading no more than it takes to tell."""
         from splade_os.encoding.checkpoint.weights import known_weights
 
+        if self.tower.pooling == "sum":
+            require_torch_to_run(self.tower)
         if known_weights(self.tower) is None:
             _ = self.backend
 
     @cached_property
     def chunk_characters(self) -> int:
+        """How much text to encode in one call."""
         return self.runtime.chunk_characters(self.tower)
 
     @property
     def backend(self) -> Backend:
+        """What runs the model: ONNX Runtime or torch."""
         with delay_forks(), self._loading:
             if self._backend is None:
                 self.verify()
@@ -61,6 +73,13 @@ class Model:
             return self._backend
 
     def expand(self, texts: list[list[int]], max_length: int, alone: bool) -> list[Vector]:
+        """Encode tokenised texts: cut each into windows, run the model, and pool the windows.
+
+        Args:
+            texts: The token ids of each text.
+            max_length: Tokens in a window.
+            alone: No other call runs beside this one, so it may use all threads.
+        """
         from splade_os.encoding.formula import pool_windows
 
         windows = [self.tokenizer.windows(ids, max_length) for ids in texts]
@@ -75,7 +94,7 @@ class Model:
 
     @delay_forks()
     def position_weights(self, ids: list[int], columns: list[int], max_length: int) -> "Array":
-        """The weight that each of a text's positions gives each of these tokens."""
+        """The weight that each position of a text gives each token id in `columns`, shaped (position, token)."""
         import numpy as np
 
         from splade_os.encoding.formula import saturate

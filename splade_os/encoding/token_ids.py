@@ -10,22 +10,31 @@ KEY_KINDS = ("tokens", "ids")
 
 
 class KeyReader:
-    """Numbers such as 2020 are tokens too. A vector with only such keys is read as those before it were."""
+    """Reads vectors whose keys may be tokens or token ids.
 
-    def __init__(self, tokenizer: Callable[[], Tokenizer], given: str | None = None, presumed: str | None = None):
-        if given not in (None, *KEY_KINDS):
-            raise InputError(f"A vector's keys are tokens or ids, not {given!r}.")
-        self._tokenizer, self._given, self._last = tokenizer, given, presumed
+    Numbers such as 2020 are tokens too. A vector with only such keys is read in the same way as the one before it.
+
+    Args:
+        tokenizer: Loads the model's tokenizer, if it turns out to be needed.
+        kind: `tokens` or `ids`, if known.
+        presumed: How to read an ambiguous first vector. By default it is refused.
+    """
+
+    def __init__(self, tokenizer: Callable[[], Tokenizer], kind: str | None = None, presumed: str | None = None):
+        if kind not in (None, *KEY_KINDS):
+            raise InputError(f"A vector's keys are tokens or ids, not {kind!r}.")
+        self._tokenizer, self._declared, self._last = tokenizer, kind, presumed
 
     def by_token(self, vector: Mapping[Any, Any]) -> Mapping[Any, Any]:
-        if not isinstance(vector, Mapping) or not vector or (self._given or self._kind(vector)) == "tokens":
+        """The vector with tokens as its keys."""
+        if not isinstance(vector, Mapping) or not vector or (self._declared or self._detect(vector)) == "tokens":
             return vector
         tokens = self._tokenizer().tokens
         if odd := [key for key in vector if not _is_number(key) or int(key) >= len(tokens)]:
             raise InputError(f"The model's vocabulary has no token id {odd[0]!r:.40}. Check --model and --vector-keys.")
         return {tokens[int(key)]: weight for key, weight in vector.items()}
 
-    def _kind(self, vector: Mapping[Any, Any]) -> str:
+    def _detect(self, vector: Mapping[Any, Any]) -> str:
         if not all(map(_is_number, vector)):
             self._last = "tokens"
         elif not all(isinstance(key, str) and self._tokenizer().id_of(key) is not None for key in vector):

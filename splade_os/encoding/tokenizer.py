@@ -8,7 +8,8 @@ import tokenizers
 
 from splade_os.encoding.checkpoint.files import digest
 from splade_os.encoding.checkpoint.layout import Tower
-from splade_os.errors import ModelError
+from splade_os.errors import ModelError, SpladeError
+from splade_os.extras import require_extra
 from splade_os.forks import is_inherited
 from splade_os.vectors import ESCAPED_DOT
 
@@ -16,6 +17,8 @@ _OVERLAP_SHARE = 1 / 8
 
 
 class Tokenizer:
+    """A model's tokenizer, and the cutting of long texts into windows."""
+
     def __init__(self, tower: Tower, trust_remote_code: bool = False):
         self._backend = _load(tower, trust_remote_code)
         self._backend.no_padding()
@@ -43,9 +46,11 @@ class Tokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
+        """A short hash of the vocabulary."""
         return digest(self.tokens)
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """The token ids of each text, without special tokens."""
         texts = [_valid(text) for text in texts]
         # Batches run on the library's one thread pool, which a forked child can neither use nor restart.
         if len(texts) == 1 or is_inherited("tokenizers"):
@@ -63,17 +68,21 @@ class Tokenizer:
         return [self.framed(ids[span]) for span in self.window_spans(len(ids), max_length)]
 
     def window_spans(self, tokens: int, max_length: int) -> list[slice]:
+        """Which of a text's tokens each window holds. Neighbours overlap by an eighth of a window."""
         room, overlap = self.room(max_length), int(max_length * _OVERLAP_SHARE)
         return [slice(start, start + room) for start in range(0, max(tokens - overlap, 1), room - overlap)]
 
     def framed(self, ids: list[int]) -> list[int]:
+        """`ids` between the model's special tokens, such as [CLS] and [SEP]."""
         return self.prefix + ids + self._suffix
 
     def unknown_share(self, texts: list[list[int]]) -> float:
+        """The share of these tokens that are outside the vocabulary."""
         unknown = 0 if self.unknown_id is None else sum(ids.count(self.unknown_id) for ids in texts)
         return unknown / max(sum(map(len, texts)), 1)
 
     def id_of(self, token: str) -> int | None:
+        """A token's id, or None if the vocabulary lacks it."""
         return self._backend.token_to_id(token)
 
     def words(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
@@ -85,7 +94,7 @@ class Tokenizer:
         return encoding.ids, [ranges[word] for word in encoding.word_ids]
 
     def readable(self, token: str) -> str:
-        """A piece that continues a word is shown after an ellipsis."""
+        """A token as shown to a reader. A piece that continues a word gets a leading ellipsis."""
         if self._backend.decoder is None:
             return token
         decoded = self._backend.decoder.decode(["a", token])[1:]
@@ -114,6 +123,7 @@ def _load(tower: Tower, trust_remote_code: bool) -> Any:
                 handle_chinese_chars=config.get("tokenize_chinese_chars", True),
             )
             return tokenizers.Tokenizer.from_str(word_pieces.to_str())
+        require_extra("torch", f"{files.name} has no tokenizer.json, so reading its tokenizer")
         from transformers import AutoTokenizer
 
         loaded = AutoTokenizer.from_pretrained(
@@ -122,7 +132,7 @@ def _load(tower: Tower, trust_remote_code: bool) -> Any:
         if len(loaded) <= len(loaded.all_special_ids):
             raise FileNotFoundError("it has no vocabulary file")
         return loaded.backend_tokenizer
-    except ModelError:
+    except SpladeError:
         raise
     except Exception as error:  # tokenizers raises plain Exception
         raise ModelError(

@@ -1,3 +1,4 @@
+import inspect
 import re
 
 import pytest
@@ -7,7 +8,7 @@ from splade_os import SpladeEncoder
 
 @pytest.mark.one_server
 def test_the_demo_falls_back_and_finds_what_bm25_misses(cli, client, url, monkeypatch):
-    monkeypatch.setattr(SpladeEncoder.from_pretrained.__func__, "__defaults__", ("./absent",))
+    monkeypatch.setattr(inspect.unwrap(SpladeEncoder.from_pretrained.__func__), "__defaults__", ("./absent",))
     output = cli("demo", "--url", url)
     client.indices.delete(index="splade-os-demo")
     assert "never trained for search" in output

@@ -80,3 +80,10 @@ def test_the_encode_command(cli, toy, encoder, tmp_path):
     arguments = ["encode", "-", "-o", "-", "--queries", "--query-mode", "terms", "--model", toy]
     assert '"vector":{"cats":1.0}' in cli(*arguments, stdin='{"id": 1, "text": "cats"}')
     assert "replace an input" in cli("encode", source, "-o", source, "--model", toy, status=2)
+
+
+def test_unknown_keywords_are_refused(toy, encoder):
+    with pytest.raises(TypeError, match=r"from_pretrained.*'devise'"):
+        SpladeEncoder.from_pretrained(toy, devise="cpu")
+    with pytest.raises(TypeError, match=r"from_config.*'prune'"):
+        SpladeEncoder.from_config(encoder.config, prune="top_k:1")

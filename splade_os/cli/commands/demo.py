@@ -1,3 +1,5 @@
+"""`splade-os demo`: a first look at SPLADE beside BM25."""
+
 import shutil
 import sys
 from pathlib import Path

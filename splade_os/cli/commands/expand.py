@@ -1,3 +1,5 @@
+"""`splade-os expand`: the terms of one text."""
+
 from pathlib import Path
 from typing import Any
 

@@ -17,7 +17,7 @@ _SMALL_FILES = ["*.json", "*.txt", "*.model", "*SparseStaticEmbedding/*", "*IDF/
 
 
 class ModelFiles:
-    """Weights are fetched only when asked for, so that a search with raw terms never downloads them."""
+    """A checkpoint's files. Weights are fetched only when needed, so `terms` and `idf` queries never download them."""
 
     def __init__(self, name: str | os.PathLike[str], revision: str | None = None):
         folder = Path(name).expanduser()
@@ -35,6 +35,7 @@ class ModelFiles:
             self.revision = self.folder.name
 
     def find(self, *parts: str) -> Path | None:
+        """The path of a file in the checkpoint, or None if there is no such file."""
         path = self.folder.joinpath(*parts)
         return path if path.is_file() else None
 
@@ -44,6 +45,7 @@ class ModelFiles:
         return None if path is None else read_json(path)
 
     def weights(self, folder: str) -> list[Path]:
+        """The weight files in one of the checkpoint's folders, downloaded if need be. Safetensors are preferred."""
         for fetch in (False, True) if self.revision else (False,):
             for name in _WEIGHT_FILES:
                 index = self.json(folder, f"{name}.index.json")
@@ -85,6 +87,7 @@ class ModelFiles:
 
 
 def read_json(path: Path) -> Any:
+    """Parse a model's JSON file, or raise `ModelError`."""
     try:
         return msgspec.json.decode(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -92,4 +95,5 @@ def read_json(path: Path) -> Any:
 
 
 def digest(value: Any) -> str:
+    """A short, stable hash of any JSON value."""
     return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]

@@ -10,7 +10,7 @@ from splade_os.vectors import Vector
 
 
 def read_idf(path: Path, tokens: list[str]) -> Vector:
-    """From a JSON map of token to weight, or sentence-transformers' tensor of one weight per token id."""
+    """Read query weights from a JSON map, or from sentence-transformers' tensor with one weight for each token id."""
     if path.suffix in (".safetensors", ".bin"):
         from splade_os.encoding.checkpoint.tensors import open_tensors
 

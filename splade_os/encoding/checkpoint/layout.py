@@ -19,7 +19,7 @@ _STATIC_KINDS = ("SparseStaticEmbedding", "IDF")
 
 @dataclass(frozen=True)
 class Tower:
-    """One masked language model, and how its logits become weights."""
+    """One side of a two-tower retriever: a masked language model's files, with its pooling and activation."""
 
     files: ModelFiles
     folder: str = ""
@@ -28,6 +28,7 @@ class Tower:
 
     @cached_property
     def config(self) -> dict[str, Any]:
+        """The model's config.json."""
         config = self.files.json(self.folder, "config.json")
         if not isinstance(config, dict):
             raise ModelError(f"{self.files.name} has no config.json. Give --model a masked-LM checkpoint.")
@@ -35,27 +36,32 @@ class Tower:
 
     @cached_property
     def fingerprint(self) -> str:
+        """A short hash of the weights."""
         from splade_os.encoding.checkpoint.tensors import fingerprint
 
         return fingerprint(self.files.weights(self.folder))
 
     @property
     def first_position(self) -> int:
-        """RoBERTa's positions start after the padding id."""
+        """The first row of the position embeddings that is used. RoBERTa's start after the padding id."""
         is_roberta = self.config.get("model_type") in ("roberta", "xlm-roberta", "camembert")
         return self.config.get("pad_token_id", 1) + 1 if is_roberta else 0
 
     @property
     def width(self) -> int:
+        """The size of a hidden state."""
         return self.config.get("dim") or self.config.get("hidden_size", 768)
 
     @property
     def longest_input(self) -> int:
+        """The most tokens that the model reads at once."""
         return self.config.get("max_position_embeddings", 512) - self.first_position
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The models for documents and for queries, which are often the same, and the default way to encode queries."""
+
     documents: Tower
     queries: Tower
     query_mode: str
@@ -63,6 +69,7 @@ class Checkpoint:
 
 
 def read_checkpoint(name: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
+    """Work out a checkpoint's layout from its small files. `name` is a hub id or a folder."""
     files = ModelFiles(name, revision)
     config = files.json("config_sentence_transformers.json") or {}
     if any(config.get("prompts", {}).values()):

@@ -12,10 +12,11 @@ from safetensors import SafetensorError, safe_open
 from splade_os.encoding.checkpoint.files import digest
 from splade_os.encoding.formula import Array
 from splade_os.errors import ModelError
+from splade_os.extras import require_extra
 
 
 def fingerprint(paths: list[Path]) -> str:
-    """Of the values alone, so that it is the same in any file format, with tied tensors stored once or twice."""
+    """A hash of the values alone: the same in any file format, and with tied tensors stored once or twice."""
     return _fingerprint(tuple((path, path.stat().st_ino, path.stat().st_ctime_ns) for path in paths))
 
 
@@ -42,6 +43,7 @@ def open_tensors(path: Path) -> tuple[Collection[str], Callable[[str], Array]]:
         except SafetensorError as error:
             raise _damaged(path) from error
 
+    require_extra("torch", f"The pickled checkpoint {path}")
     import torch
 
     from splade_os.encoding.torch.threads import avoid_inherited_threads

@@ -104,6 +104,7 @@ class Weights:
         self._keys["decoder"] = (weight, bias if bias in self._stored else names.bias)
 
     def is_complete(self) -> bool:
+        """Whether the file has every layer, the masked-LM head included."""
         return all(key in self._stored for keys in self._keys.values() for key in keys)
 
     def __getitem__(self, role: str) -> Affine:
@@ -114,10 +115,12 @@ class Weights:
         return Affine(self._tensor(weight), self._tensor(bias))
 
     def embed(self, window: list[int]) -> Array:
+        """A window's input embeddings, shaped (1, position, width)."""
         return (self._words[window] + self._positions[: len(window)])[None]
 
     @cached_property
     def decoder_matrix(self) -> Array:
+        """The vocabulary projection, shaped (token, width)."""
         return self["decoder"].weight
 
     @cached_property
@@ -138,7 +141,7 @@ class Weights:
 
 
 def known_weights(tower: Tower) -> Weights | None:
-    """None for any checkpoint that only transformers can be trusted to run, or to refuse."""
+    """The weights, if the ONNX graphs can run this model. None leaves it to transformers."""
     config = tower.config
     names = _ARCHITECTURES.get(config.get("model_type", ""))
     is_plain = (

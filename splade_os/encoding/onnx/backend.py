@@ -21,7 +21,7 @@ _CALL_COST_IN_TOKENS = 20
 
 
 class OnnxBackend:
-    """Without a tokenizer to calibrate with, it stays in fp32."""
+    """Runs a model in fp32 until its fast path is prepared. With no tokenizer to calibrate with, it stays in fp32."""
 
     def __init__(self, weights: Weights, tower: Tower, tokenizer: Tokenizer | None, threads: int):
         self._weights = weights
@@ -32,17 +32,19 @@ class OnnxBackend:
         self._exact = self._exact_runner()
         self._fast: tuple[Runner, float] | None = None
         self._preparing = threading.Lock()
-        self._spent = 0
+        self._tokens_encoded = 0
         after_fork(self, OnnxBackend._reset_after_fork)
         if tokenizer and (program := cached_program(tower)) is not None:
             self._adopt(program)
 
     def prepare(self) -> None:
+        """Build and check the fast path, unless that is done."""
         with delay_forks(), self._preparing:
             if self._tokenizer:
                 self._adopt(prepared_program(self._weights, self._tower, self._tokenizer, self._threads))
 
     def encode(self, windows: list[list[int]], alone: bool = False) -> list[Terms]:
+        """The terms of each window. A single window that is encoded `alone` gets several threads."""
         self._prepare_once_it_pays(windows)
         if alone and len(windows) == 1:
             return [self._terms(windows[0], min(self._threads, _MOST_THREADS_A_WINDOW))]
@@ -52,6 +54,7 @@ class OnnxBackend:
         return [running[position].result() for position in range(len(windows))]
 
     def logits(self, window: list[int], columns: list[int]) -> Array:
+        """The fp32 logits of the token ids in `columns`, shaped (position, token)."""
         (hidden,) = self._hidden_states.outputs(window, min(self._threads, _MOST_THREADS_A_WINDOW))
         weight, bias = self._weights["decoder"]
         return hidden @ weight[columns].T + bias[columns]
@@ -89,8 +92,8 @@ class OnnxBackend:
 
     def _prepare_once_it_pays(self, windows: list[list[int]]) -> None:
         if self._tokenizer and not self._preparing.locked():
-            if self._spent > _TOKENS_WORTH_PREPARING:
-                self._spent = 0
+            if self._tokens_encoded > _TOKENS_WORTH_PREPARING:
+                self._tokens_encoded = 0
                 # In the background, as the caller may be serving queries.
                 threading.Thread(target=self.prepare).start()
-            self._spent += sum(len(window) + _CALL_COST_IN_TOKENS for window in windows)
+            self._tokens_encoded += sum(len(window) + _CALL_COST_IN_TOKENS for window in windows)

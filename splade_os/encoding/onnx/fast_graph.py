@@ -51,6 +51,8 @@ _ROUNDING_SHARE = 0.02
 
 @dataclass(frozen=True)
 class Shortcuts:
+    """Which approximations a graph makes."""
+
     int8_layers: bool
     # How many directions of the hidden state the screen looks at. None: no screen.
     screen_rank: int | None
@@ -61,12 +63,12 @@ class Shortcuts:
 
 
 def screen_margin(positions: int) -> float:
-    """In standard deviations. One missed term matters more to a short text, which also has few candidates."""
+    """The margin in standard deviations. It is wider for a short text, where one missed term matters more."""
     return 3.6 + 10 / positions**0.5
 
 
 class FastGraph(Graph):
-    """`activations` holds what each linear layer, and the decoder, read on the calibration texts."""
+    """A graph with shortcuts. `activations` holds each linear layer's input on the calibration texts."""
 
     def __init__(self, weights: Weights, activations: dict[str, Array], shortcuts: Shortcuts):
         super().__init__(weights)
@@ -74,6 +76,7 @@ class FastGraph(Graph):
         self._shortcuts = shortcuts
 
     def linear(self, inputs: str, role: str) -> tuple[str, Array]:
+        """A linear layer in int8, if the shortcuts allow it."""
         if not self._shortcuts.int8_layers or role == "transform":
             return super().linear(inputs, role)
         weight, bias = self.weights[role]
@@ -102,6 +105,7 @@ class FastGraph(Graph):
         return self.op("Mul", product, peak), bias
 
     def peak_logits(self, hidden: str) -> tuple[str, str]:
+        """The ids of the tokens that pass the screen, and their exact highest logits."""
         if self._shortcuts.screen_rank is None:
             return super().peak_logits(hidden)
         bounds = self._upper_bounds(hidden, self._shortcuts.screen_rank)

@@ -19,9 +19,10 @@ _MICROSOFT_OPS = {"FusedMatMul", "MultiHeadAttention", "BiasGelu", "DynamicQuant
 
 
 class Graph:
-    """Takes one window's embeddings, so it needs neither padding nor a mask.
+    """Builds the fp32 graph. A method that adds operators returns the name of their output.
 
-    Its outputs are token ids and their highest logits, among them all that are positive.
+    The graph reads one window's embeddings, so it needs neither padding nor a mask. It gives token ids and their
+    highest logits. Every token with a positive logit is among them.
     """
 
     def __init__(self, weights: Weights):
@@ -32,6 +33,7 @@ class Graph:
         self._tensors: dict[str, Array] = {}
 
     def build(self) -> Program:
+        """The whole model, from embeddings to highest logits."""
         return self.program(*self.peak_logits(self.hidden_states()))
 
     def hidden_states(self) -> str:
@@ -47,10 +49,12 @@ class Graph:
         return self.op("Squeeze", self.norm(transformed, "transform_norm"), np.array([0]))
 
     def add_and_norm(self, residual: str, inputs: str, role: str) -> str:
+        """A linear layer, a residual connection and a layer norm."""
         # The fused SkipLayerNormalization takes five times as long as these three operators.
         return self.norm(self.op("Add", self.op("Add", *self.linear(inputs, role)), residual), f"{role}_norm")
 
     def norm(self, inputs: str, role: str) -> str:
+        """The layer norm with this role."""
         return self.op("LayerNormalization", inputs, *self.weights[role], epsilon=self.weights.epsilon)
 
     def linear(self, inputs: str, role: str) -> tuple[str, Array]:
@@ -60,6 +64,7 @@ class Graph:
         return self.op("FusedMatMul", inputs, layer.weight, transB=1), layer.bias
 
     def peak_logits(self, hidden: str) -> tuple[str, str]:
+        """The ids of the tokens whose highest logit is positive, and those logits."""
         decoder = self.weights["decoder"]
         positions = self.op("Transpose", hidden)
         peaks = self.op(
@@ -76,18 +81,22 @@ class Graph:
         )
 
     def positive(self, values: str) -> str:
+        """The indices of the positive values."""
         return self.op("Squeeze", self.op("NonZero", self.op("Greater", values, np.float32(0))), np.array([0]))
 
     def input(self, name: str, kind: type) -> str:
+        """Declare an input of the graph."""
         self._inputs[name] = kind
         return name
 
     def split(self, value: str, parts: int) -> list[str]:
+        """Cut the last axis into equal parts."""
         outputs = [f"{value}_{part}" for part in range(parts)]
         self._nodes.append(("Split", [value], outputs, {"axis": -1}))
         return outputs
 
     def op(self, kind: str, *inputs: str | Array | np.generic, **attributes: Any) -> str:
+        """Add one ONNX operator. An input is another operator's output, or a constant."""
         output = f"{kind}{len(self._nodes)}"
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         self._nodes.append((kind, names, [output], attributes))
@@ -99,6 +108,7 @@ class Graph:
         return name
 
     def program(self, *outputs: str) -> Program:
+        """Serialise the graph with these outputs."""
         from onnx import TensorProto, helper, numpy_helper
 
         large = {name: value for name, value in self._tensors.items() if value.size > 64}

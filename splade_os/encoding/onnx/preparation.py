@@ -32,6 +32,7 @@ _MOST_ACTIVE_SHARE = 0.05
 
 
 def cached_program(tower: Tower) -> Program | None:
+    """The model's fast path from the cache, or None if it is absent or damaged."""
     with suppress(OSError):
         with _cache_file(tower).open("rb") as file:
             checksum, content = file.read(_CHECKSUM_BYTES), file.read()
@@ -41,6 +42,7 @@ def cached_program(tower: Tower) -> Program | None:
 
 
 def prepared_program(weights: Weights, tower: Tower, tokenizer: Tokenizer, threads: int) -> Program:
+    """Build and cache the fastest graph that is close enough to fp32. It is empty if none is."""
     log.info("Preparing the fast encoder for %s, once: calibrating...", tower.files.name)
     program = _fastest_faithful(weights, tower, tokenizer, threads)
     content = safetensors.numpy.save(program)
@@ -77,8 +79,11 @@ def _fastest_faithful(weights: Weights, tower: Tower, tokenizer: Tokenizer, thre
         runner = Runner(program.copy, weights, tower.activation)
         fast = [runner.terms(window, threads) for window in checks]
         noise = fidelity.noise(fast, exact)
-        used = [truth if fidelity.is_faint(terms, noise) else terms for terms, truth in zip(fast, exact, strict=True)]
-        redone = sum(terms is truth for terms, truth in zip(used, exact, strict=True))
+        used = [
+            reference if fidelity.is_faint(terms, noise) else terms
+            for terms, reference in zip(fast, exact, strict=True)
+        ]
+        redone = sum(terms is reference for terms, reference in zip(used, exact, strict=True))
         if redone <= len(checks) // 3 and fidelity.is_faithful(used, exact):
             return program | {NOISE: np.array([noise])}
     log.info("No shortcut is accurate enough for this model, so it runs in fp32.")

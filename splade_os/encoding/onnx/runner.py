@@ -15,7 +15,7 @@ from splade_os.forks import abandon, after_fork
 
 
 class Runner:
-    """A session is fixed to a number of threads, so there is one for each number asked for."""
+    """Runs one graph. A session has a fixed number of threads, so one is opened for each number that is used."""
 
     def __init__(self, program: Callable[[], Program], weights: Weights, activation: str):
         self._program = program
@@ -26,13 +26,15 @@ class Runner:
         after_fork(self, Runner._reset_after_fork)
 
     def terms(self, window: list[int], threads: int) -> Terms:
+        """The terms of one window."""
         ids, peaks, *_ = self.outputs(window, threads)
         return terms_of_highest_logits(ids, peaks, self._activation)
 
     def outputs(self, window: list[int], threads: int) -> list[Array]:
-        session, wanted = self._session(threads)
+        """The graph's raw outputs for one window."""
+        session, input_names = self._session(threads)
         inputs = {"embeddings": self._weights.embed(window)}
-        if "decoder" in wanted:
+        if "decoder" in input_names:
             margin = np.array(screen_margin(len(window)), np.float32)
             inputs |= {"ids": np.array(window), "margin": margin, "decoder": self._weights.decoder_matrix}
         return session.run(None, inputs)

@@ -27,6 +27,8 @@ _GPU_AFTER_FORK = (
 
 
 class TorchBackend:
+    """Runs a transformers model on batches of windows of similar length."""
+
     def __init__(self, model: Any, tower: Tower, device: str, threads: int):
         torch.set_num_threads(threads)
         avoid_inherited_threads()
@@ -51,7 +53,7 @@ class TorchBackend:
         """Nothing is left to do once the model is on its device."""
 
     def try_half_precision(self, tokenizer: Tokenizer) -> None:
-        """fp16, if it stays true to fp32 for this model. bf16 is no faster, and too coarse for the logits."""
+        """Switch to fp16 if that stays close to fp32. bf16 is no faster, and too coarse for the logits."""
         windows = sample_windows("checks", tokenizer, self._tower)
         exact = self.encode(windows)
         self._half_model = copy.deepcopy(self._model).half()
@@ -60,6 +62,7 @@ class TorchBackend:
             self._half_model = None
 
     def encode(self, windows: list[list[int]], alone: bool = False) -> list[Terms]:
+        """The terms of each window. The batch is halved whenever the GPU runs out of memory."""
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
         terms: list[Terms] = []
         while len(terms) < len(order):
@@ -77,6 +80,7 @@ class TorchBackend:
 
     @torch.inference_mode()
     def logits(self, window: list[int], columns: list[int]) -> Array:
+        """The fp32 logits of the token ids in `columns`, shaped (position, token)."""
         ids, mask = self._inputs([window])
         with self._device_lock:
             return self._model(input_ids=ids, attention_mask=mask.long()).logits[0, :, columns].cpu().numpy()

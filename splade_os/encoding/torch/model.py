@@ -12,6 +12,7 @@ from splade_os.errors import ModelError
 
 
 def load_masked_lm(tower: Tower, trust_remote_code: bool) -> Any:
+    """Load a masked language model in fp32. One without a trained head is refused."""
     model, missing = load_model(transformers.AutoModelForMaskedLM, tower, trust_remote_code)
     if missing:
         raise ModelError(
