@@ -15,12 +15,19 @@ from splade_os.errors import InputError
 ENCODING_KEY = "_encoding"
 ERROR_KEY = "_error"
 UNPARSED_KEY = "_unparsed"
+# In Parquet, the fields that fit no column, as JSON.
+OTHER_FIELDS_KEY = "_other_fields"
 
 MAX_ID_BYTES = 512
 MAX_TEXT_CHARACTERS = 10_000_000
+ID_FIELDS = ("_id", "id")
 BODY_FIELDS = ("text", "contents", "content", "body")
 
 Record = Mapping[str, Any]
+
+
+class PlainRecords(Iterable[Record]):
+    """A source of records that has unwrapped its search hits already."""
 
 
 class TypedNumber(float):
@@ -38,6 +45,8 @@ class TypedNumber(float):
 
 @dataclass(slots=True)
 class Document:
+    """A record split into its id, its fields and any ready vector. `record` is the original."""
+
     id: str
     fields: dict[str, Any]
     record: Record
@@ -48,6 +57,7 @@ class Document:
 
 
 def to_document(record: Record, id_field: str | None = None) -> Document:
+    """Split a record into a `Document`. The id is `id_field`, else `_id`, else `id`, else a hash of the content."""
     if not isinstance(record, Mapping):
         raise InputError(f"A record must be an object with named fields, not {type(record).__name__}.")
     if UNPARSED_KEY in record:
@@ -57,24 +67,24 @@ def to_document(record: Record, id_field: str | None = None) -> Document:
         fields.pop(key, None)
     encoding, routing = fields.pop(ENCODING_KEY, None), fields.pop("_routing", None)
     vector = fields.pop("vector") if isinstance(fields.get("vector"), Mapping) else None
-    given = fields.pop("_id", None)
-    if id_field not in (None, "_id", "id"):
-        if (given := fields.get(id_field)) is None:
+    raw_id = fields.pop("_id", None)
+    if id_field not in (None, *ID_FIELDS):
+        if (raw_id := fields.get(id_field)) is None:
             raise InputError(f"The record has no {id_field!r} field. Add it, or choose another --id-field.")
-    elif given is None or id_field == "id":
-        given = fields.pop("id" if "id" in fields else spelling(("_id", "id"), fields) or "id", None)
+    elif raw_id is None or id_field == "id":
+        raw_id = fields.pop("id" if "id" in fields else spelling(ID_FIELDS, fields) or "id", None)
     if not fields and vector is None:
         raise InputError("The record has nothing but an id. Give it text or a vector.")
     identifier = (
         _content_id(fields or {str(key): weight for key, weight in (vector or {}).items()})
-        if given is None
-        else _checked_id(given)
+        if raw_id is None
+        else _checked_id(raw_id)
     )
     return Document(identifier, fields, record, None if routing is None else str(routing), vector, encoding)
 
 
 def unwrapped(record: Any) -> Any:
-    """A search hit as a plain record."""
+    """Turn a search hit into a plain record that keeps its `_id` and `_routing`. Leave anything else as it is."""
     if not isinstance(record, dict) or not isinstance(record.get("_source"), dict):
         return record
     return record["_source"] | {key: record[key] for key in ("_id", "_routing") if key in record}
@@ -96,7 +106,7 @@ def _content_id(content: Any) -> str:
 
 
 def text_of(source: Record, paths: Sequence[str]) -> str:
-    """The fields' text, joined with a space. A missing, null or blank field adds nothing."""
+    """Join the text of the fields at `paths` with a space. A missing, null or blank field adds nothing."""
     text = " ".join(part for path in paths for part in _parts(source, path) if part.strip())
     if len(text) > MAX_TEXT_CHARACTERS:
         raise InputError(f"The text has more than {MAX_TEXT_CHARACTERS:,} characters. Split the document.")
@@ -120,7 +130,7 @@ def _parts(value: Any, path: str) -> Iterator[str]:
 
 
 def field_names(records: Iterable[Any], prefix: str = "") -> set[str]:
-    """The dotted path of every field in the records."""
+    """Return the dotted path of every field in the records."""
     names = set()
     for record in records:
         for key, value in record.items() if isinstance(record, Mapping) else ():
@@ -131,7 +141,7 @@ def field_names(records: Iterable[Any], prefix: str = "") -> set[str]:
 
 
 def usual_text_fields(found: Collection[str]) -> list[str]:
-    """A title and a body under one of its usual names."""
+    """Choose the default text fields from those `found`: the title, and the body under its usual names."""
     bodies = [spelt for name in BODY_FIELDS if (spelt := spelling([name], found))]
     if not bodies:
         raise InputError(f"Name the text with --text-field. {_listing(found)}")
@@ -139,12 +149,13 @@ def usual_text_fields(found: Collection[str]) -> list[str]:
 
 
 def spelling(names: Sequence[str], found: Collection[Any]) -> str | None:
-    """How the first of these names that is among `found` is written there, whatever its case or padding."""
+    """Return the first of `names` that is among `found`, as it is written there. Case and padding are ignored."""
     plain = {str(key).strip().lower(): key for key in found}
     return next((name if name in found else plain[name] for name in names if name in plain), None)
 
 
 def require_text_fields(wanted: Sequence[str], found: Collection[str]) -> None:
+    """Raise an `InputError` that lists the fields `found`, unless they include all those `wanted`."""
     if missing := [name for name in wanted if name not in found]:
         raise InputError(
             f"There is no text field {', '.join(map(repr, missing))}. Correct --text-field. {_listing(found)}"
@@ -157,12 +168,12 @@ def _listing(found: Collection[str]) -> str:
 
 
 def as_records(documents: Any) -> Iterator[Record]:
-    """Any iterable of dicts, or a DataFrame, whose missing values become absent fields."""
+    """Yield records from an iterable of dicts or search hits, or from a DataFrame, whose missing values are dropped."""
     pandas = sys.modules.get("pandas")
     if isinstance(documents, Mapping | str):
         raise InputError("Expected a list of documents. Wrap a single document in a list.")
     if pandas is None or not isinstance(documents, pandas.DataFrame):
-        yield from map(unwrapped, documents)
+        yield from documents if isinstance(documents, PlainRecords) else map(unwrapped, documents)
         return
     frame = documents.reset_index() if documents.index.name else documents
     for start in range(0, len(frame), 1000):
@@ -186,6 +197,7 @@ _ENCODERS = {
 
 
 def to_json(value: Any, sort: bool = False) -> bytes:
+    """Encode a value as JSON, NumPy values and dates included. `sort` orders the keys."""
     try:
         return _ENCODERS[sort].encode(value)
     except (TypeError, ValueError, RecursionError) as error:

@@ -16,6 +16,7 @@ _IDS_A_WRITE, _IDS_SHOWN = 10_000, 5
 
 
 def documents_of(records: Iterable[Record], id_field: str | None, part: Slice, report: Report) -> Iterator[Document]:
+    """Yield the documents that belong to the slice `part`. Unusable records and repeated ids go to `report`."""
     # A nameless database is a temporary file, so memory stays flat however many ids there are.
     with closing(sqlite3.connect("", check_same_thread=False)) as seen:
         seen.execute("create table ids (id)")

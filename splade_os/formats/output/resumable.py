@@ -10,7 +10,7 @@ from typing import IO, Any
 from filelock import FileLock, Timeout
 
 from splade_os.errors import InputError
-from splade_os.formats.files import codec_of, create, is_stream
+from splade_os.formats.files import codec_of, create, is_stream, require_folder_of
 from splade_os.formats.readers.sources import PARQUET_SUFFIXES
 
 # A worker that was just lost may still hold the lock.
@@ -18,14 +18,20 @@ _LOCK_SECONDS = 2
 
 
 class Blocks:
-    """Each block is compressed alone, and joined they are one valid file. The journal has a line for each."""
+    """An output file made of blocks, with a journal that has one line for each.
+
+    Each block is compressed alone. Joined, the blocks are one valid compressed file.
+    """
 
     def __init__(self, file: IO[bytes], journal: IO[bytes] | None, codec: Any):
         self._file, self._journal, self._codec = file, journal, codec
         self._is_replaying = journal is not None
 
     def has(self, digest: str) -> bool:
-        """Whether the next block was written already from input with this digest. After the first no, none was."""
+        """Skip the next block if an earlier run wrote it from input with this digest, and say whether it did.
+
+        The first mismatch discards every later block.
+        """
         if not self._is_replaying or self._journal is None:
             return False
         start, noted = self._file.tell(), self._journal.tell()
@@ -39,12 +45,14 @@ class Blocks:
         return False
 
     def drop_the_rest(self) -> None:
+        """Discard the blocks of an earlier run that this run has not confirmed."""
         if self._is_replaying and self._journal:
             self._file.truncate()
             self._journal.truncate()
         self._is_replaying = False
 
     def write(self, digest: str, content: bytes) -> None:
+        """Append a block. `digest` identifies the input that it was made from."""
         content = self._codec.compress(content) if self._codec else content
         self._file.write(content)
         self._file.flush()
@@ -59,13 +67,12 @@ def _entry(digest: str, content: bytes) -> bytes:
 
 @contextmanager
 def writing(path: Path, label: str = "") -> Iterator[Blocks]:
-    """One labelled part of `path`, which appears only once it is published."""
+    """Open the part of `path` named `label`, resuming it if it exists. `publish` makes the parts into `path`."""
     if is_stream(path):
         with create(path, compress=False) as stream:
             yield Blocks(stream, None, codec_of(path))
         return
-    if not path.parent.is_dir():
-        raise InputError(f"There is no folder {path.parent}. Create it, or write elsewhere.")
+    require_folder_of(path)
     partial, journal, lock = _files(path, label)
     try:
         with FileLock(lock, timeout=_LOCK_SECONDS), _updating(partial) as file, _updating(journal) as entries:
@@ -82,12 +89,12 @@ def writing(path: Path, label: str = "") -> Iterator[Blocks]:
 
 
 def publish(path: Path, labels: list[str]) -> None:
-    """Join the parts as `path`, and remove them."""
+    """Join the labelled parts into `path`, and remove them."""
     if is_stream(path):
         return
     parts = [_files(path, label)[0] for label in labels]
     if path.suffix.lower() in PARQUET_SUFFIXES:
-        from splade_os.formats.readers.parquet import write_parquet
+        from splade_os.formats.output.parquet import write_parquet
 
         with create(path) as output:
             write_parquet(output, (line for part in parts for line in _lines(part, _codec_of_blocks(path))))

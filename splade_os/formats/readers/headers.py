@@ -3,19 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from splade_os.errors import InputError
-from splade_os.formats.readers.rows import ANY_SPACE, Dialect, Row, filled, rows
-from splade_os.formats.readers.schemas import DOCUMENTS, QRELS, TRIPLES, Layout, RecordSchema
-from splade_os.formats.readers.text import Text, is_decoded
+from splade_os.formats.readers.rows import Dialect, Row, filled, rows
+from splade_os.formats.readers.schemas import ReadOptions, RecordSchema
+from splade_os.formats.readers.text import TextFile, is_decoded
 
 _ROWS_BEFORE_HEADER, _ROWS_LOOKED_AT = 10, 200
 _NAME = re.compile(r"\s*([^\W\d][\w.()/-]{0,40}( [\w.()/-]{1,20})?)?\s*")
 
 
-class Table(NamedTuple):
+class TableFormat(NamedTuple):
+    """How to read the rows of a CSV or TSV file as records."""
+
     dialect: Dialect
     fields: list[str]
     # Records start after this line.
@@ -25,29 +28,41 @@ class Table(NamedTuple):
     is_guess: bool = False
 
 
-def read_table(text: Text, schema: RecordSchema, layout: Layout) -> Table | None:
-    """None if the text does not look like a table of this shape."""
-    delimiters = layout.delimiter or "\t,;|" + ANY_SPACE * (schema == QRELS)
-    views = {delimiter: _View(text, delimiter, schema, layout) for delimiter in delimiters}
-    if layout.columns:
-        fields = [name.strip() for name in layout.columns.split(",")]
-        view = max(views.values(), key=lambda each: each.widths[len(fields)])
-        return Table(view.dialect(has_header=False), fields)
-    named = [(view.known_header(), view) for view in views.values()]
-    (_, _, row), view = max(named, key=lambda pair: (pair[0][0], 1 < pair[0][1] == pair[1].width, pair[0][1]))
-    if row and (filled(row.cells) > 1 or all(each.width < 2 for each in views.values())):
-        return view.under(row)
-    tables = (table for each in views.values() for table in each.guesses())
-    return max(tables, key=lambda table: len(table.fields) > 1, default=view.under(row) if row else None)
+class _Header(NamedTuple):
+    row: Row | None = None
+    known_names: int = 0
+    width: int = 0
 
 
-class _View:
+def detect_table(text: TextFile, schema: RecordSchema, options: ReadOptions) -> TableFormat | None:
+    """Find the delimiter and the header from the first rows. Returns None if they are no table of this schema."""
+    delimiters = options.delimiter or schema.delimiters
+    previews = [_Preview(text, delimiter, schema, options) for delimiter in delimiters]
+    if options.columns:
+        fields = [name.strip() for name in options.columns.split(",")]
+        best = max(previews, key=lambda preview: preview.widths[len(fields)])
+        return TableFormat(best.dialect(has_header=False), fields)
+    best = max(previews, key=_header_quality)
+    row = best.header.row
+    if row and (best.header.width > 1 or all(preview.width < 2 for preview in previews)):
+        return best.with_header(row)
+    tables = (table for preview in previews for table in preview.guesses())
+    return max(tables, key=lambda table: len(table.fields) > 1, default=best.with_header(row) if row else None)
+
+
+def _header_quality(preview: "_Preview") -> tuple[int, bool, int]:
+    header = preview.header
+    is_as_wide_as_the_rows = 1 < header.width == preview.width
+    return header.known_names, is_as_wide_as_the_rows, header.width
+
+
+class _Preview:
     """The first rows, split at one delimiter."""
 
-    def __init__(self, text: Text, delimiter: str, schema: RecordSchema, layout: Layout):
+    def __init__(self, text: TextFile, delimiter: str, schema: RecordSchema, options: ReadOptions):
         self._text, self._delimiter, self._schema = text, delimiter, schema
-        self._spellings = {name.lower(): name for name in layout.known_fields}
-        self._known_fields = layout.known_fields
+        self._spellings = {name.lower(): name for name in options.known_fields}
+        self._known_fields = options.known_fields
         lines = text.head.split("\n", 2 * _ROWS_LOOKED_AT)[: 2 * _ROWS_LOOKED_AT]
         numbered = enumerate((f"{line}\n" for line in lines), 1)
         self._rows = list(islice(rows(numbered, Dialect(delimiter, quotes_freely=False)), _ROWS_LOOKED_AT))
@@ -55,43 +70,45 @@ class _View:
         self.width = max(self.widths, key=lambda width: (self.widths[width], width), default=0)
 
     def dialect(self, *, has_header: bool, is_padded: bool = False) -> Dialect:
-        """No program that quotes its cells leaves a quote in a cell that it did not quote."""
+        """Quotes count as text if a cell has one that a CSV writer would have escaped."""
         cells = (cell for row in self._rows if _is_split_plainly(row) for cell in row.cells or ())
         is_bare = self._delimiter == "\t" and not all(map(_is_wrapped, cells))
         return Dialect(self._delimiter, is_bare, has_header, is_padded)
 
-    def known_header(self) -> tuple[int, int, Row | None]:
-        """The row that names the most known fields, how many, and its width. Only a title may stand above it."""
-        best: tuple[int, int, Row | None] = (0, 0, None)
-        widest_above = 0
+    @cached_property
+    def header(self) -> _Header:
+        """The row that names the most known fields. Only a title may stand above it."""
+        best, widest_above = _Header(), 0
         for row in self._rows[:_ROWS_BEFORE_HEADER]:
             cells, width = row.cells or [], filled(row.cells)
             known = len({self._field_for(cell.strip()) for cell in cells} - {None})
-            is_likely = known > 1 or (known and width > widest_above and all(map(_NAME.fullmatch, cells)))
-            if is_likely and (known, width) > best[:2] and not (self._schema == QRELS and known < 3):
-                best = known, width, row
+            is_likely = known > 1 or (width > widest_above and all(map(_NAME.fullmatch, cells)))
+            is_better = (known, width) > (best.known_names, best.width)
+            if is_likely and known >= self._schema.fewest_known_names and is_better:
+                best = _Header(row, known, width)
             widest_above = max(widest_above, width)
         return best
 
-    def guesses(self) -> Iterator[Table]:
-        """With no known name to go by: a header of other names, or none."""
+    def guesses(self) -> Iterator[TableFormat]:
+        """Formats to try when no name is known: a header of other names, or no header."""
         first = next((row for row in self._rows[:_ROWS_BEFORE_HEADER] if filled(row.cells) >= self.width), None)
         if first is None or first.cells is None or (self.width < 2 and self._delimiter != "\t"):
             return
         is_like_the_rest = self._delimiter == "\t" and self.width == 2 and all(map(_is_wordy, self._rows))
-        if self._schema == DOCUMENTS and self.width > 1 and _is_wordy(first) and not is_like_the_rest:
-            yield self.under(first)._replace(is_guess=True)
+        if self._schema.is_free_form and self.width > 1 and _is_wordy(first) and not is_like_the_rest:
+            yield self.with_header(first)._replace(is_guess=True)
             return
         keyed = [row for row in self._rows if row.cells and filled(row.cells) > 1 and len(row.cells[0].split()) == 1]
         starts_with_ids = 2 * len(keyed) >= len(self._rows)
-        may_start_with_text = self._delimiter == "\t" and (self.width == 1 or self._schema == TRIPLES)
+        may_start_with_text = self._delimiter == "\t" and (self.width == 1 or self._schema.starts_with_text)
         if (fields := self._schema.headerless.get(self.width)) and (starts_with_ids or may_start_with_text):
-            if self._schema == DOCUMENTS and "url" in fields and "://" not in first.cells[1]:
+            if "url" in fields and "://" not in first.cells[1]:
                 return
-            is_heading = self._schema == QRELS and not re.search(r"\d", first.content or "")
-            yield Table(self.dialect(has_header=False), list(fields), first.number - 1 + is_heading)
+            is_heading = self._schema.rows_have_digits and not re.search(r"\d", first.content or "")
+            yield TableFormat(self.dialect(has_header=False), list(fields), first.number - 1 + is_heading)
 
-    def under(self, row: Row) -> Table:
+    def with_header(self, row: Row) -> TableFormat:
+        """The format of the table whose header is `row`."""
         cells = row.cells or []
         if not is_decoded(row.content or ""):
             raise InputError(f"{self._text.path}, line {row.number}: {self._text.wrong_encoding}")
@@ -106,7 +123,7 @@ class _View:
         if twice := [field for field, count in Counter(fields).items() if field and count > 1]:
             raise InputError(f"{self._text.path}, line {row.number}: two columns are named {twice[0]!r}. Rename one.")
         is_padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-        return Table(self.dialect(has_header=True, is_padded=is_padded), fields, row.number, cells)
+        return TableFormat(self.dialect(has_header=True, is_padded=is_padded), fields, row.number, cells)
 
     def _field_for(self, header: str) -> str | None:
         if header in self._known_fields:

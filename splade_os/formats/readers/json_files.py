@@ -9,7 +9,7 @@ import msgspec
 
 from splade_os.errors import InputError
 from splade_os.formats.documents import TypedNumber
-from splade_os.formats.readers.text import MAX_RECORD_CHARACTERS, TOO_LONG, Placed, Text, is_decoded
+from splade_os.formats.readers.text import MAX_RECORD_CHARACTERS, TOO_LONG, NumberedRecord, TextFile, is_decoded
 
 MAX_DEPTH = 100
 _TOO_DEEP = f"the record is nested more than {MAX_DEPTH} levels deep. Flatten it."
@@ -23,8 +23,10 @@ _decode_start = json.JSONDecoder().raw_decode
 _decode_as_typed = json.JSONDecoder(parse_float=TypedNumber).decode
 
 
-def json_records(text: Text, id_fields: Collection[str]) -> Iterator[Placed]:
-    def records(number: int, value: Any, content: str) -> Iterator[Placed]:
+def json_records(text: TextFile, id_fields: Collection[str]) -> Iterator[NumberedRecord]:
+    """Yield the records of a JSON file. A decimal number in one of `id_fields` stays as typed."""
+
+    def records(number: int, value: Any, content: str) -> Iterator[NumberedRecord]:
         if not isinstance(value, dict):
             yield text.broken(number, "not a JSON object. Each record must be one.", content)
         elif content.count("{") + content.count("[") > MAX_DEPTH and _is_too_deep(value):
@@ -42,10 +44,10 @@ def json_records(text: Text, id_fields: Collection[str]) -> Iterator[Placed]:
     return (_values if _SPANS_LINES.match(text.head) else _lines)(text, records)
 
 
-_Records = Callable[[int, Any, str], Iterator[Placed]]
+_Records = Callable[[int, Any, str], Iterator[NumberedRecord]]
 
 
-def _lines(text: Text, records: _Records) -> Iterator[Placed]:
+def _lines(text: TextFile, records: _Records) -> Iterator[NumberedRecord]:
     for number, line in text.lines():
         if line is None:
             yield text.broken(number, TOO_LONG)
@@ -61,7 +63,7 @@ def _lines(text: Text, records: _Records) -> Iterator[Placed]:
                 yield from records(number, value, line)
 
 
-def _values(text: Text, records: _Records) -> Iterator[Placed]:
+def _values(text: TextFile, records: _Records) -> Iterator[NumberedRecord]:
     """An array's items, or objects one after another. Nothing tells where a broken one ends, so it stops the file."""
     buffer, at, number, in_array = text.head, 0, 1, False
     while True:

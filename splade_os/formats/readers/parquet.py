@@ -1,7 +1,7 @@
-"""Records from and to Parquet, a few rows at a time."""
+"""Records from Parquet, a few rows at a time."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,19 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from splade_os.errors import InputError
-from splade_os.formats.documents import ENCODING_KEY, to_json
-from splade_os.formats.readers.text import MAX_RECORD_CHARACTERS, Placed
-from splade_os.streams import chunks
+from splade_os.formats.documents import ENCODING_KEY, OTHER_FIELDS_KEY
+from splade_os.formats.readers.text import MAX_RECORD_CHARACTERS, NumberedRecord
 
-# JSON: the fields that have no column, or not one of their type.
-OTHERS = "_other_fields"
 _BATCH_BYTES, _MOST_ROWS = 2**22, 512
-_GROUP_ROWS, _GROUP_BYTES = 20_000, 2**24
-_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-_MOST_COLUMNS = 200
 
 
-def parquet_records(file: IO[bytes], path: Path) -> Iterator[Placed]:
+def parquet_records(file: IO[bytes], path: Path) -> Iterator[NumberedRecord]:
+    """Yield each row as a record, with its row number. A null is an absent field."""
     try:
         table = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         batches = (batch for group in range(table.num_row_groups) for batch in _batches(table, group, path))
@@ -63,28 +58,6 @@ def _record(row: dict[str, Any]) -> dict[str, Any]:
         record["vector"] = {token: weight for token, weight in vector.items() if weight is not None}
     if isinstance(record.get(ENCODING_KEY), str):
         record[ENCODING_KEY] = msgspec.json.decode(record[ENCODING_KEY])
-    if OTHERS in record:
-        record.update(msgspec.json.decode(record.pop(OTHERS), type=dict))
+    if OTHER_FIELDS_KEY in record:
+        record.update(msgspec.json.decode(record.pop(OTHER_FIELDS_KEY), type=dict))
     return record
-
-
-def write_parquet(file: IO[bytes], lines: Iterable[str]) -> None:
-    """From the lines of a vector file. The first rows decide the columns."""
-    groups = (list(map(msgspec.json.decode, group)) for group in chunks(lines, _GROUP_ROWS, _GROUP_BYTES, len))
-    first = next(groups, [])
-    kinds = {key: type(value) for record in reversed(first) for key, value in record.items() if type(value) in _TYPES}
-    kinds = dict([*({"id": str} | kinds).items()][:_MOST_COLUMNS]) | {"vector": dict, ENCODING_KEY: str, OTHERS: str}
-    schema = pa.schema({key: _TYPES.get(kind, pa.map_(pa.string(), pa.float64())) for key, kind in kinds.items()})
-    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for group in chain([first], groups):
-            writer.write_table(pa.Table.from_pylist([_row(record, kinds) for record in group], schema))
-
-
-def _row(record: dict[str, Any], kinds: dict[str, type]) -> dict[str, Any]:
-    record[ENCODING_KEY] = to_json(record[ENCODING_KEY]).decode()
-    others = {
-        key: value
-        for key, value in record.items()
-        if type(value) is not kinds.get(key) or key == OTHERS or (type(value) is int and abs(value) >= 2**63)
-    }
-    return record | dict.fromkeys(others) | {OTHERS: to_json(others).decode()} if others else record

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from splade_os.errors import InputError
-from splade_os.formats.documents import ERROR_KEY, UNPARSED_KEY, Record, unwrapped
-from splade_os.formats.files import as_text, open_bytes, plain_suffix
-from splade_os.formats.readers.headers import read_table
+from splade_os.formats.documents import ERROR_KEY, ID_FIELDS, UNPARSED_KEY, PlainRecords, Record, unwrapped
+from splade_os.formats.files import DEFAULT_ENCODING, as_text, open_bytes, plain_suffix
+from splade_os.formats.readers.headers import detect_table
 from splade_os.formats.readers.json_files import json_records
-from splade_os.formats.readers.schemas import DOCUMENTS, QUERIES, Layout, RecordSchema
-from splade_os.formats.readers.sources import JSON_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, Source, sources_of
+from splade_os.formats.readers.schemas import DOCUMENTS, ReadOptions, RecordSchema
+from splade_os.formats.readers.sources import JSON_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, InputFile, input_files
 from splade_os.formats.readers.tables import table_records
-from splade_os.formats.readers.text import MAX_RECORD_CHARACTERS, TOO_LONG, Placed, Text, is_decoded
+from splade_os.formats.readers.text import MAX_RECORD_CHARACTERS, TOO_LONG, NumberedRecord, TextFile, is_decoded
 from splade_os.streams import chunks
 
 log = logging.getLogger(__name__)
@@ -28,12 +28,35 @@ _JSON_START = re.compile(r'^\s*(\[\s*)?\{\s*"', re.MULTILINE)
 _SNIFFED_CHARACTERS = 4096
 
 
-class RecordReader:
-    """A line that cannot be parsed becomes a record that says why, so the rest goes on. `layout` is a `Layout`'s."""
+class RecordReader(PlainRecords):
+    """Streams records as dicts from JSON, CSV, TSV, Parquet and text files, compressed or not.
 
-    def __init__(self, paths: Iterable[str | os.PathLike[str]], schema: RecordSchema = DOCUMENTS, **layout: Any):
-        self._schema, self._layout = schema, Layout(**layout)
-        self._sources = [source for path in paths for source in sources_of(Path(path), schema)]
+    A line that cannot be parsed becomes a record with `_error` and `_unparsed`, so the rest is still read.
+    Each iteration starts from the first file again.
+
+    Args:
+        paths: Files, folders or glob patterns. `-` is standard input.
+        schema: The kind of record to expect. Documents by default.
+        encoding: The text encoding of the files.
+        delimiter: The character between a table's cells, or `tab`. Detected by default.
+        columns: The column names of a table with no header, joined with commas.
+        id_field: The field that holds each id. A number there stays as typed, so `1.10` is not `1.1`.
+        known_fields: Field names in use. A header that differs from one only in case takes its spelling.
+    """
+
+    def __init__(
+        self,
+        paths: Iterable[str | os.PathLike[str]],
+        schema: RecordSchema = DOCUMENTS,
+        *,
+        encoding: str = DEFAULT_ENCODING,
+        delimiter: str | None = None,
+        columns: str | None = None,
+        id_field: str | None = None,
+        known_fields: Collection[str] = (),
+    ):
+        self._schema, self._options = schema, ReadOptions(encoding, delimiter, columns, id_field, known_fields)
+        self._sources = [source for path in paths for source in input_files(Path(path), schema)]
         self.paths = [source.path for source in self._sources]
         self._sizes = [path.stat().st_size if path.is_file() else 0 for path in self.paths]
         self._finished_bytes = self._count = self._line = 0
@@ -52,15 +75,16 @@ class RecordReader:
 
     @property
     def place(self) -> str:
-        """Of the record read last."""
+        """The file and line of the record read last, for error messages."""
         return f"{self._path}, line {self._line}"
 
     @property
     def can_be_read_again(self) -> bool:
+        """False if any input is a pipe."""
         return all(path.is_file() for path in self.paths)
 
     def peek(self) -> list[Record]:
-        """The first readable records. The next iteration still begins with them."""
+        """Return the first readable records. The next iteration still begins with them."""
         remaining = self._records()
         first = next(chunks(remaining, _PEEKED_RECORDS, _PEEKED_CHARACTERS, _rough_size), [])
         self._peeked = chain(first, remaining)
@@ -69,7 +93,7 @@ class RecordReader:
         raise InputError(f"No record could be read. {first[0][ERROR_KEY]}" if first else "The input has no records.")
 
     def estimated_total(self) -> int | None:
-        """The number of records, judged from the share of the bytes read so far."""
+        """Estimate the number of records from the share of bytes read so far. None for a pipe."""
         position = self._finished_bytes
         with suppress(OSError, ValueError):
             position += self._file.tell() if self._file else 0
@@ -80,29 +104,28 @@ class RecordReader:
         for source, size in zip(self._sources, self._sizes, strict=True):
             self._path = source.path
             with open_bytes(source.path, lambda file: setattr(self, "_file", file)) as file:
-                for line, record in self._placed(file, source):
+                for line, record in self._numbered_records(file, source):
                     self._line = line
                     self._count += 1
                     yield unwrapped(record)
             self._finished_bytes += size
 
-    def _placed(self, file: IO[bytes], source: Source) -> Iterable[Placed]:
-        suffix, layout = plain_suffix(source.path), self._layout
+    def _numbered_records(self, file: IO[bytes], source: InputFile) -> Iterable[NumberedRecord]:
+        suffix, options = plain_suffix(source.path), self._options
         if suffix in PARQUET_SUFFIXES:
             from splade_os.formats.readers.parquet import parquet_records
 
             return parquet_records(file, source.path)
-        text = Text(as_text(file, layout.encoding), source.path, layout.encoding)
+        text = TextFile(as_text(file, options.encoding), source.path, options.encoding)
         if source.is_one_document:
             return [_whole(text, source.name)]
-        may_be_prose = (
-            suffix in TEXT_SUFFIXES and self._schema == DOCUMENTS and not (layout.delimiter or layout.columns)
-        )
+        is_declared_table = options.delimiter or options.columns
+        may_be_prose = suffix in TEXT_SUFFIXES and self._schema.is_free_form and not is_declared_table
         # With no suffix to go by, a broken first line must not hide that the rest is JSON.
         look_for = _JSON_START.match if suffix else _JSON_START.search
         if suffix in JSON_SUFFIXES or look_for(text.head[:_SNIFFED_CHARACTERS]):
-            return json_records(text, {"id", "_id", layout.id_field or "id"})
-        table = read_table(text, self._schema, replace(layout, delimiter="\t") if may_be_prose else layout)
+            return json_records(text, {*ID_FIELDS, options.id_field or "id"})
+        table = detect_table(text, self._schema, replace(options, delimiter="\t") if may_be_prose else options)
         if may_be_prose and (table is None or len(table.fields) < 2):
             return [_whole(text, source.name)]
         if table is None:
@@ -112,19 +135,18 @@ class RecordReader:
                 "Line %d of %s is taken as its header. If it has none, give --columns.", table.last_heading, source.path
             )
         records = table_records(text, table)
-        # A query with no id is known by its line.
-        is_numbered = self._schema == QUERIES and "id" not in table.fields
+        is_numbered = self._schema.line_is_id and "id" not in table.fields
         return ((line, {"id": str(line), **record}) for line, record in records) if is_numbered else records
 
-    def _no_table(self, text: Text) -> list[Placed]:
+    def _no_table(self, text: TextFile) -> list[NumberedRecord]:
         if not text.head.strip():
             return []
-        fix = "give --columns" if self._schema == DOCUMENTS else f"add one: {', '.join(self._schema.headers)}"
+        fix = "give --columns" if self._schema.is_free_form else f"add one: {', '.join(self._schema.aliases)}"
         cause = f"it is neither JSON nor a table with a header. Check --delimiter, or {fix}."
         raise InputError(f"Cannot read {text.path}: {cause if is_decoded(text.head) else text.wrong_encoding}")
 
 
-def _whole(text: Text, document_id: str) -> Placed:
+def _whole(text: TextFile, document_id: str) -> NumberedRecord:
     content = text.head + text.file.read(MAX_RECORD_CHARACTERS)
     if len(content) > MAX_RECORD_CHARACTERS:
         return text.broken(1, TOO_LONG)

@@ -14,6 +14,8 @@ Line = tuple[int, str | None]
 
 
 class Row(NamedTuple):
+    """One row of a table: its first line's number, its cells and its text."""
+
     number: int
     # None where the line cannot be split.
     cells: list[str] | None
@@ -21,6 +23,8 @@ class Row(NamedTuple):
 
 
 class Dialect(NamedTuple):
+    """How a table separates and quotes its cells."""
+
     delimiter: str
     # Quotes are part of the text, as in MS MARCO.
     has_bare_quotes: bool = False
@@ -30,12 +34,12 @@ class Dialect(NamedTuple):
 
 
 def filled(cells: list[str] | None) -> int:
-    """The width, less the empty cells that a spreadsheet leaves at the end."""
+    """Count the cells, less the empty ones that a spreadsheet leaves at the end."""
     return next((len(cells) - at for at, cell in enumerate(reversed(cells)) if cell.strip()), 0) if cells else 0
 
 
 def rows(lines: Iterable[Line], dialect: Dialect) -> Iterator[Row]:
-    """Empty rows are left out."""
+    """Split numbered lines into rows, leaving out empty ones. A quoted cell may span lines."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
     source, again = iter(lines), deque[Line]()
 

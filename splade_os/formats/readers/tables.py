@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from splade_os.formats.readers.headers import Table
+from splade_os.formats.readers.headers import TableFormat
 from splade_os.formats.readers.rows import filled, rows
-from splade_os.formats.readers.text import TOO_LONG, Placed, Text, is_decoded
+from splade_os.formats.readers.text import TOO_LONG, NumberedRecord, TextFile, is_decoded
 
 
-def table_records(text: Text, table: Table) -> Iterator[Placed]:
-    """An empty cell is an absent field."""
+def table_records(text: TextFile, table: TableFormat) -> Iterator[NumberedRecord]:
+    """Yield each row as a record. An empty cell is an absent field, and a repeated header is skipped."""
     fields = [name or f"column_{at}" for at, name in enumerate(table.fields, 1)]
     fewest = filled(table.fields)
     lines = (line for line in text.lines() if line[0] > table.last_heading)

@@ -15,11 +15,14 @@ _PIECE_CHARACTERS = 2**20
 _HOPELESS_CHARACTERS = 4 * MAX_RECORD_CHARACTERS
 
 # A record, and the number of the line that it starts on.
-Placed = tuple[int, Record]
+NumberedRecord = tuple[int, Record]
 
 
-class Text:
-    """`file` must keep undecodable bytes as surrogates, so that they spoil only their own record."""
+class TextFile:
+    """An open text file whose first characters, `head`, are read early so that its format can be detected.
+
+    `file` must keep undecodable bytes as surrogates, so that they spoil only their own record.
+    """
 
     def __init__(self, file: IO[str], path: Path, encoding: str):
         self.path = path
@@ -30,7 +33,7 @@ class Text:
             raise InputError(f"Cannot read {path}: {self.wrong_encoding}")
 
     def lines(self) -> Iterator[tuple[int, str | None]]:
-        """A line that is too long comes as None."""
+        """Yield each line with its number. A line that is too long comes as None."""
         *whole, start = self.head.split("\n")
         yield from enumerate((f"{line}\n" for line in whole), 1)
         number = len(whole) + 1
@@ -47,14 +50,15 @@ class Text:
             pieces = [*pieces, piece] if length <= MAX_RECORD_CHARACTERS else [piece]
         return "".join(pieces) if length <= MAX_RECORD_CHARACTERS else None
 
-    def broken(self, number: int, reason: str, content: str = "") -> Placed:
-        """A record that says why it could not be read, so that the rest goes on."""
+    def broken(self, number: int, reason: str, content: str = "") -> NumberedRecord:
+        """Return a record that says why line `number` could not be read."""
         if not is_decoded(content):
             reason, content = self.wrong_encoding, content.encode(errors="backslashreplace").decode()
         return number, {ERROR_KEY: f"{self.path}, line {number}: {reason}", UNPARSED_KEY: content}
 
 
 def is_decoded(text: str) -> bool:
+    """False if `text` holds bytes that the file's encoding could not decode."""
     try:
         return text.isascii() or bool(text.encode())
     except UnicodeEncodeError:
