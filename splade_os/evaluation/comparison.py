@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr
 
 from splade_os.errors import InputError
-from splade_os.evaluation.measures import DEFAULT_MEASURES, parse_measures, per_query
+from splade_os.evaluation.measures import DEFAULT_MEASURES, paired_p_value, parse_measures, per_query
 from splade_os.evaluation.own_documents import own_documents
 from splade_os.formats.judgments import Qrels, Run
 from splade_os.index.documents import sampled_documents
+from splade_os.index.queries import Clause, Filter
 from splade_os.index.search import plans
 from splade_os.index.search.execution import query_vectors
-from splade_os.index.search.options import MODES
+from splade_os.index.search.options import MODES, SearchOptions
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.vectors import Query, Vector
 
@@ -32,16 +32,71 @@ _DEEPEST = 1000
 
 @dataclass(frozen=True)
 class Comparison:
-    """`summary` has a row for each ranking, and `per_query` one for each ranking and query."""
+    """The result of `compare`.
+
+    Attributes:
+        summary: A row for each mode or other run, with the mean measures, significance, latency and sparsity.
+        per_query: The measures of each query, indexed by mode and query id.
+        runs: The hits of each mode, as `{mode: {query id: {document id: score}}}`.
+    """
 
     summary: pd.DataFrame
     per_query: pd.DataFrame
     runs: dict[str, Run]
 
 
-def evaluate(index: SparseIndex, queries: Mapping[str, Query], qrels: Qrels, **options: Any) -> pd.DataFrame:
-    """The summary of `compare`."""
-    return compare(index, queries, qrels, **options).summary
+def evaluate(
+    index: SparseIndex,
+    queries: Mapping[str, Query],
+    qrels: Qrels,
+    *,
+    modes: Sequence[str] = (),
+    measures: Sequence[str] = (),
+    drop_own_document: bool = False,
+    other_runs: Mapping[str, Run] | None = None,
+    filter: Filter = None,
+    query_mode: str | None = None,
+    exact: bool = False,
+    lexical_query: Clause | None = None,
+    fusion: str = SearchOptions.fusion,
+    weight: float = SearchOptions.weight,
+) -> pd.DataFrame:
+    """Measure BM25, SPLADE and hybrid search on judged queries.
+
+    Args:
+        index: The index to search.
+        queries: Each query's text or ready vector by id, as from `read_queries`. Unjudged queries are left out.
+        qrels: The judgments, as from `read_qrels`.
+        modes: Any of `bm25`, `sparse` and `hybrid`. The first is the baseline. By default all three, or only
+            `sparse` if any query is a ready vector.
+        measures: Names that ir_measures knows. By default nDCG@10, RR@10 and R@100. Significance is on the first.
+        drop_own_document: Leave out a hit whose id and text are both the query's own.
+        other_runs: Rankings from other systems to score as well, by name, as from `read_run`.
+        filter: A clause, or a list of them, that every hit must match.
+        query_mode: `expand`, `terms` or `idf`. By default the index's.
+        exact: Skip any tuned search plan.
+        lexical_query: A clause to use in place of the built-in BM25 one. It is the same for every query.
+        fusion: How hybrid search combines its two rankings: `scores` or `rrf`.
+        weight: SPLADE's share of a hybrid score, from 0 to 1.
+
+    Returns:
+        A row for each mode or other run, with the mean measures, significance, latency and sparsity.
+    """
+    return compare(
+        index,
+        queries,
+        qrels,
+        modes=modes,
+        measures=measures,
+        drop_own_document=drop_own_document,
+        other_runs=other_runs,
+        filter=filter,
+        query_mode=query_mode,
+        exact=exact,
+        lexical_query=lexical_query,
+        fusion=fusion,
+        weight=weight,
+    ).summary
 
 
 def compare(
@@ -53,13 +108,37 @@ def compare(
     measures: Sequence[str] = (),
     drop_own_document: bool = False,
     other_runs: Mapping[str, Run] | None = None,
-    **search: Any,
+    filter: Filter = None,
+    query_mode: str | None = None,
+    exact: bool = False,
+    lexical_query: Clause | None = None,
+    fusion: str = SearchOptions.fusion,
+    weight: float = SearchOptions.weight,
 ) -> Comparison:
-    """Wins, losses and p-values are on the first measure, against the first mode. `search` is as for `search`."""
+    """Like `evaluate`, but also return each query's scores and the hits themselves.
+
+    Args:
+        index: The index to search.
+        queries: Each query's text or ready vector by id, as from `read_queries`. Unjudged queries are left out.
+        qrels: The judgments, as from `read_qrels`.
+        modes: Any of `bm25`, `sparse` and `hybrid`. The first is the baseline. By default all three, or only
+            `sparse` if any query is a ready vector.
+        measures: Names that ir_measures knows. By default nDCG@10, RR@10 and R@100. Significance is on the first.
+        drop_own_document: Leave out a hit whose id and text are both the query's own.
+        other_runs: Rankings from other systems to score as well, by name, as from `read_run`.
+        filter: A clause, or a list of them, that every hit must match.
+        query_mode: `expand`, `terms` or `idf`. By default the index's.
+        exact: Skip any tuned search plan.
+        lexical_query: A clause to use in place of the built-in BM25 one. It is the same for every query.
+        fusion: How hybrid search combines its two rankings: `scores` or `rrf`.
+        weight: SPLADE's share of a hybrid score, from 0 to 1.
+    """
     parsed = parse_measures(measures or DEFAULT_MEASURES)
     queries, qrels = _judged(queries, qrels)
     have_text = all(isinstance(query, str) for query in queries.values())
     modes = list(dict.fromkeys(modes or (MODES if have_text else ["sparse"])))
+    search: dict[str, Any] = {"filter": filter, "query_mode": query_mode, "exact": exact}
+    search |= {"lexical_query": lexical_query, "fusion": fusion, "weight": weight}
     ranker = _Ranker(index, queries, search, own_documents(index, queries) if drop_own_document else set())
     runs, scores, extras = {}, {}, {}
     for mode in modes:
@@ -85,6 +164,8 @@ def _judged(queries: Mapping[str, Query], qrels: Qrels) -> tuple[dict[str, Query
 
 
 class _Ranker:
+    """Runs the judged queries against the index. `own` holds the ids of the queries that are also documents."""
+
     def __init__(self, index: SparseIndex, queries: dict[str, Query], search: dict[str, Any], own: set[str]):
         self._index = index
         self._queries = queries
@@ -92,6 +173,7 @@ class _Ranker:
         self._own = own
 
     def run(self, mode: str, depth: int) -> Run:
+        """Search to `depth` hits for every query."""
         found = self._index.search_many(
             self._queries.values(), depth + bool(self._own), mode=mode, fields=[], **self._search
         )
@@ -101,7 +183,7 @@ class _Ranker:
         }
 
     def latency(self, mode: str) -> dict[str, float]:
-        """From a query to its ten hits, one at a time, encoding included."""
+        """Time the queries one at a time, from text to ten hits, encoding included."""
         timed, seconds = list(self._queries.values())[:_TIMED_QUERIES], []
         for query in timed[:2] + timed:
             started = time.perf_counter()
@@ -111,8 +193,9 @@ class _Ranker:
         return {"p50_ms": median, "p95_ms": tail}
 
     def sparsity(self) -> dict[str, float]:
+        """Measure the size of the query vectors and of a sample of the document vectors."""
         index = self._index
-        queries = query_vectors(index.snapshot, list(self._queries.values()), self._search.get("query_mode"))
+        queries = query_vectors(index.snapshot, list(self._queries.values()), self._search["query_mode"])
         documents = [
             vector for _, vector in sampled_documents(index.cluster, index.name, index.field, _SAMPLED_DOCUMENTS)
         ]
@@ -124,7 +207,7 @@ class _Ranker:
 
 
 def flops(queries: Sequence[Vector], documents: Sequence[Vector]) -> float:
-    """The paper's metric: how many terms a query and a document are expected to share."""
+    """The SPLADE paper's FLOPS metric: how many terms a query and a document are expected to share."""
     in_documents = Counter(token for vector in documents for token in vector)
     return sum(in_documents[token] for vector in queries for token in vector) / max(len(queries) * len(documents), 1)
 
@@ -134,14 +217,6 @@ def _summary(table: pd.DataFrame, names: list[str], extras: dict[str, dict[str, 
     rows = {name: table.loc[name].mean().to_dict() for name in names}
     for name in names[1:]:
         gains = (first[name] - first[names[0]]).to_numpy()
-        rows[name] |= {"won": (gains > 0).sum(), "lost": (gains < 0).sum(), "p_value": paired_t_test(gains)}
+        rows[name] |= {"won": (gains > 0).sum(), "lost": (gains < 0).sum(), "p_value": paired_p_value(gains)}
     columns = [*table.columns, *(["won", "lost", "p_value"] if names[1:] else [])]
     return pd.DataFrame.from_dict(rows, orient="index")[columns].join(pd.DataFrame.from_dict(extras, orient="index"))
-
-
-def paired_t_test(gains: Any) -> float:
-    """Two-sided. scipy.stats has it too, but takes a second to import."""
-    if len(gains) < 2 or not gains.any():
-        return 1.0
-    error = gains.std(ddof=1) / len(gains) ** 0.5
-    return float(2 * stdtr(len(gains) - 1, -abs(gains.mean()) / error)) if error else 0.0

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import ir_measures
+import numpy as np
+from numpy.typing import NDArray
 
 from splade_os.errors import InputError
 from splade_os.formats.judgments import Qrels, Run
@@ -12,6 +14,7 @@ DEFAULT_MEASURES = ("nDCG@10", "RR@10", "R@100")
 
 
 def parse_measures(names: Sequence[str]) -> list[Any]:
+    """Turn names such as `nDCG@10` into ir_measures' objects, and refuse any that cannot be computed."""
     try:
         measures = [ir_measures.parse_measure(name) for name in names]
         ir_measures.evaluator(measures, {"query": {"document": 1}})
@@ -23,7 +26,7 @@ def parse_measures(names: Sequence[str]) -> list[Any]:
 
 
 def per_query(measures: Sequence[Any], qrels: Qrels, run: Run) -> dict[str, dict[str, float]]:
-    """Each measure's value for each judged query. A query with no hits scores zero."""
+    """Return `{measure: {query id: value}}` for every judged query. A query with no hits scores zero."""
     values = {str(measure): dict.fromkeys(qrels, 0.0) for measure in measures}
     for metric in ir_measures.iter_calc(measures, qrels, {query: hits for query, hits in run.items() if hits}):
         values[str(metric.measure)][metric.query_id] = metric.value
@@ -31,4 +34,18 @@ def per_query(measures: Sequence[Any], qrels: Qrels, run: Run) -> dict[str, dict
 
 
 def ndcg_by_query(qrels: Qrels, run: Run) -> list[float]:
+    """Return the nDCG@10 of each judged query, in the order of `qrels`."""
     return list(per_query([ir_measures.nDCG @ 10], qrels, run)["nDCG@10"].values())
+
+
+def paired_p_value(gains: NDArray[np.float64]) -> float:
+    """The p-value of a two-sided paired t-test. `gains` is each query's score in one run minus that in the other."""
+    if len(gains) < 2 or not gains.any():
+        return 1.0
+    if np.allclose(gains, gains[0], atol=0, rtol=1e-12):
+        # With no variance the statistic is infinite, which scipy warns about.
+        return 0.0
+    # scipy.stats takes a second to import.
+    from scipy.stats import ttest_1samp
+
+    return float(ttest_1samp(gains, 0).pvalue)

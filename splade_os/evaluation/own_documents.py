@@ -10,7 +10,10 @@ from splade_os.vectors import Query
 
 
 def own_documents(index: SparseIndex, queries: Mapping[str, Query]) -> set[str]:
-    """The id must be the same and the text too: in many collections ids merely coincide."""
+    """Return the ids of the queries that are also documents.
+
+    Both the id and the text must match, because in many collections the ids overlap by chance.
+    """
     paths, own = index.field.text_fields, set()
     for ids in chunks(queries, 500):
         body = {"query": {"ids": {"values": ids}}, "size": len(ids), "_source": paths}

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import pandas as pd
@@ -23,16 +22,36 @@ log = logging.getLogger(__name__)
 
 
 def sweep(
-    index: SparseIndex, queries: Mapping[str, Query], qrels: Qrels, *, levels: Sequence[str], **options: Any
+    index: SparseIndex,
+    queries: Mapping[str, Query],
+    qrels: Qrels,
+    *,
+    levels: Sequence[str],
+    measures: Sequence[str] = (),
+    query_mode: str | None = None,
 ) -> pd.DataFrame:
-    """Each level is measured in a temporary index of the stored vectors alone, so nothing is encoded again."""
+    """Measure quality, index size and latency at several levels of pruning.
+
+    Each level is measured in a temporary index of the stored vectors, so no document is encoded again.
+
+    Args:
+        index: The index whose vectors are pruned. It is only read.
+        queries: Each query's text or ready vector by id, as from `read_queries`.
+        qrels: The judgments, as from `read_qrels`.
+        levels: Pruning rules, such as `top_k:128` or `max_ratio:0.1`.
+        measures: Names that ir_measures knows. By default nDCG@10, RR@10 and R@100.
+        query_mode: `expand`, `terms` or `idf`. By default the index's.
+
+    Returns:
+        A row for the vectors as stored and one for each level, with the columns of `evaluate` and `index_mib`.
+    """
     rows = {}
     for rule in [None, *map(Pruning.parse, levels)]:
         name = str(rule or "as stored")
         log.info("Measuring %s...", name)
         with _pruned_copy(index, rule) as copy:
-            rows[name] = evaluate(copy, queries, qrels, modes=["sparse"], **options).loc["sparse"].to_dict()
-            rows[name]["index_mib"] = _size(copy) / 2**20
+            table = evaluate(copy, queries, qrels, modes=["sparse"], measures=measures, query_mode=query_mode)
+            rows[name] = table.loc["sparse"].to_dict() | {"index_mib": _size(copy) / 2**20}
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
@@ -45,13 +64,14 @@ def _pruned_copy(index: SparseIndex, rule: Pruning | None) -> AbstractContextMan
 
 
 def _size(index: SparseIndex) -> int:
-    """Of the live segments: the store also counts files that a merge has left behind."""
+    """Bytes in the live segments. The store's size would also count files that a merge has left behind."""
     (shards,) = index.cluster.request("GET", path(index.name, "_segments"))["indices"].values()
     segments = (each for copies in shards["shards"].values() for each in copies[0]["segments"].values())
     return sum(segment["size_in_bytes"] for segment in segments if segment["search"])
 
 
 def plot_sweep(table: pd.DataFrame, file: Path) -> None:
+    """Plot the first measure of a `sweep` table against index size and against latency."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 4), layout="constrained")

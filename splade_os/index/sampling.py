@@ -1,5 +1,6 @@
-"""Random samples of an index's documents."""
+"""Random samples of an index's documents, and of the words in a text."""
 
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -70,3 +71,10 @@ def shuffled(
         # Random scores can tie, so the next page starts at the last score again.
         previous = {(hit.index, hit.id) for hit in page}
         body["search_after"] = [page[-1].score, -1]
+
+
+def word_span(text: str, rng: random.Random, fewest: int, most: int) -> str:
+    """Return `fewest` to `most` consecutive words from a random place in `text`, or all of a shorter text."""
+    words, length = text.split(), rng.randint(fewest, most)
+    start = rng.randint(0, max(0, len(words) - length))
+    return " ".join(words[start : start + length])

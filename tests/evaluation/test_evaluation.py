@@ -1,12 +1,13 @@
 import csv
 
 import ir_measures
+import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
 from splade_os import SparseIndex
 from splade_os.evaluation.comparison import compare, evaluate, flops
-from splade_os.evaluation.measures import parse_measures, per_query
+from splade_os.evaluation.measures import paired_p_value, parse_measures, per_query
 from splade_os.formats.judgments import read_qrels, read_run
 from tests.support.indexes import jsonl
 from tests.support.shared import shared
@@ -55,6 +56,22 @@ def test_wins_losses_and_significance(index):
     assert (row["won"], row["lost"]) == (2, 2)
     assert row["p_value"] == pytest.approx(ttest_rel(other, base).pvalue)
     assert base["none"] == 0
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("gains", "expected"), [([0.5], 1), ([0, 0, 0], 1), ([0.1, 0.1, 0.1], 0), ([1, -1], 1)])
+def test_significance_with_nothing_to_estimate(gains, expected):
+    assert paired_p_value(np.array(gains, float)) == expected
+
+
+def test_search_keywords_reach_the_search(index):
+    def hits(mode, **keywords):
+        return list(compare(index, QUERIES, QRELS, modes=[mode], **keywords).runs[mode]["=2+2"])
+
+    assert hits("sparse", filter={"ids": {"values": ["5"]}}) == ["5"]
+    assert sorted(hits("sparse", query_mode="terms", exact=True)[:2]) == ["3", "5"]
+    assert hits("hybrid", lexical_query={"match": {"text": "river"}}, fusion="rrf", weight=0)[0] == "4"
+    assert evaluate(index, QUERIES, QRELS, modes=["bm25"], filter={"match_none": {}})["nDCG@10"].item() == 0
 
 
 def test_only_a_querys_true_own_document_is_dropped(index):

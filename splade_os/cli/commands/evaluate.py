@@ -1,11 +1,16 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from splade_os.cli import options
 from splade_os.cli.progress import interruptible
 from splade_os.cli.terminal import note, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from splade_os.evaluation.comparison import Comparison
 
 _COUNTS = ("won", "lost")
 
@@ -25,58 +30,89 @@ _COUNTS = ("won", "lost")
 @click.option("--plot", type=options.FILE, help="Draw the sweep to this .png, .svg or .pdf file.")
 @options.as_json
 @options.stored_index
-def command(*, open_index: options.OpenIndex, judged: Any, **asked: Any) -> None:
+def command(
+    *,
+    open_index: options.OpenIndex,
+    judged: Any,
+    measures: tuple[str, ...],
+    modes: tuple[str, ...],
+    ranking: dict[str, Any],
+    exact: bool,
+    drop_own_document: bool,
+    with_run: tuple[Path, ...],
+    runs: Path | None,
+    per_query: Path | None,
+    sweep: tuple[str, ...],
+    plot: Path | None,
+    as_json: bool,
+) -> None:
     """Compare BM25, SPLADE and hybrid search on judged queries.
 
     Example: splade-os evaluate articles --queries queries.jsonl --qrels qrels/test.tsv
     """
-    index = open_index(exact=asked["exact"])
+    from splade_os.evaluation import sweep as pruning
+    from splade_os.evaluation.comparison import compare
+    from splade_os.formats.judgments import read_run
+
+    if sweep or plot:
+        _check_sweep(sweep, plot, any([modes, "filter" in ranking, with_run, runs, per_query, drop_own_document]))
+    index, (queries, qrels) = open_index(exact=exact), judged
     if missing := index.count_missing():
         note(f"Warning: about {missing:,} documents have no vector yet, which holds SPLADE's scores down.")
-    shared = {"measures": asked["measures"], "exact": asked["exact"], **asked["ranking"]}
-    table = (_sweep if asked["sweep"] or asked["plot"] else _compare)(index, judged, shared, asked)
+    if sweep:
+        with interruptible():
+            table = pruning.sweep(
+                index, queries, qrels, levels=sweep, measures=measures, query_mode=ranking.get("query_mode")
+            )
+        if plot:
+            pruning.plot_sweep(table, plot)
+    else:
+        other_runs = {str(file): read_run(file) for file in with_run}
+        result = compare(
+            index,
+            queries,
+            qrels,
+            modes=modes,
+            measures=measures,
+            drop_own_document=drop_own_document,
+            other_runs=other_runs,
+            exact=exact,
+            **ranking,
+        )
+        _save(result, runs, per_query)
+        table = result.summary
+    _print(table, as_json)
+
+
+def _check_sweep(levels: tuple[str, ...], plot: Path | None, has_other_options: bool) -> None:
+    if has_other_options or not levels:
+        raise click.UsageError(
+            "A sweep needs --sweep levels, and takes no modes, filter, runs, --per-query or --drop-own-document."
+        )
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise click.UsageError("The plot's name must end in .png, .svg or .pdf.")
+
+
+def _save(result: "Comparison", runs: Path | None, per_query: Path | None) -> None:
+    from splade_os.formats.files import write_csv
+    from splade_os.formats.judgments import write_run
+
+    if runs:
+        runs.mkdir(parents=True, exist_ok=True)
+        for mode, run in result.runs.items():
+            write_run(runs / f"{mode}.run", run, mode)
+    if per_query:
+        write_csv(result.per_query.reset_index(), per_query)
+
+
+def _print(table: "DataFrame", as_json: bool) -> None:
     rows = {
         key: {column: int(value) if column in _COUNTS else value for column, value in row.dropna().items()}
         for key, row in table.iterrows()
     }
-    if asked["as_json"]:
+    if as_json:
         print_json(rows)
         return
     print_table(["", *rows], [[column, *(row.get(column, "") for row in rows.values())] for column in table.columns])
     if "won" in table:
         say(f"\nwon, lost and p_value (paired t-test) are on {table.columns[0]}, against {table.index[0]}.")
-
-
-def _compare(index: Any, judged: Any, shared: dict[str, Any], asked: dict[str, Any]) -> Any:
-    from splade_os.evaluation.comparison import compare
-    from splade_os.formats.files import write_csv
-    from splade_os.formats.judgments import read_run, write_run
-
-    others = {str(file): read_run(file) for file in asked["with_run"]}
-    result = compare(
-        index, *judged, modes=asked["modes"], drop_own_document=asked["drop_own_document"], other_runs=others, **shared
-    )
-    if folder := asked["runs"]:
-        folder.mkdir(parents=True, exist_ok=True)
-        for mode, run in result.runs.items():
-            write_run(folder / f"{mode}.run", run, mode)
-    if asked["per_query"]:
-        write_csv(result.per_query.reset_index(), asked["per_query"])
-    return result.summary
-
-
-def _sweep(index: Any, judged: Any, shared: dict[str, Any], asked: dict[str, Any]) -> Any:
-    from splade_os.evaluation.sweep import plot_sweep, sweep
-
-    unfit = [key for key in ("modes", "with_run", "runs", "per_query", "drop_own_document") if asked[key]]
-    if unfit or "filter" in shared or not asked["sweep"]:
-        raise click.UsageError(
-            "A sweep needs --sweep levels, and takes no modes, filter, runs, --per-query or --drop-own-document."
-        )
-    if asked["plot"] and asked["plot"].suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise click.UsageError("The plot's name must end in .png, .svg or .pdf.")
-    with interruptible():
-        table = sweep(index, *judged, levels=asked["sweep"], **shared)
-    if asked["plot"]:
-        plot_sweep(table, asked["plot"])
-    return table

@@ -18,6 +18,7 @@ from splade_os.index.mapping import catalog
 from splade_os.index.mapping.schema import Meta
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.queries import planned_request, search_request, sparse_query
+from splade_os.index.sampling import word_span
 from splade_os.index.search.execution import Body, query_vectors
 from splade_os.index.search.plans import DEPTH, READY_VECTORS, Plan
 from splade_os.vectors import Query, Vector
@@ -32,12 +33,21 @@ _DEFERRED_SHARES = (0.08, 0.14, 0.2, 0.25, 0.3, 0.35, 0.4)
 _WINDOWS = (25, 50, 100, 200, 400, 700)
 _FEWEST_QUERIES, _MOST_QUERIES, _TIMED_QUERIES = 40, 500, 60
 _SAMPLED_DOCUMENTS, _COMMON_TERMS = 3000, 1000
+_SPAN_WORDS, _LONGEST_SPAN = (2, 10), 200
 _EQUAL_SCORES = 1 - 1e-5
 
 
 @dataclass(frozen=True)
 class Trial:
-    """`queries` says which half of the queries it was measured on."""
+    """One measurement of a search plan.
+
+    Attributes:
+        name: The plan in words, or `exact`.
+        queries: The half of the queries that it was measured on: `choice` or `held out`.
+        overlap: The mean share of the exact top ten that it returned.
+        mean_ms: The mean time of a search, in milliseconds.
+        speedup: The time of exact search divided by that of the plan.
+    """
 
     name: str
     queries: str
@@ -48,11 +58,19 @@ class Trial:
 
 @dataclass(frozen=True)
 class Tuning:
+    """The result of tuning.
+
+    Attributes:
+        trials: Every measurement, in order.
+        chosen: The held-out measurement of the best plan, or None if exact search is best.
+    """
+
     trials: list[Trial]
     chosen: Trial | None
 
     @property
     def verdict(self) -> str:
+        """The outcome in one line."""
         if not (best := self.chosen):
             return f"Exact search is best: no plan was clearly faster at an overlap of {REQUIRED_OVERLAP}."
         return f"Best plan: {best.name}. On held-out queries: {best.speedup:.1f}x faster, overlap {best.overlap:.3f}."
@@ -61,34 +79,44 @@ class Tuning:
 def tune(
     cluster: Cluster, snapshot: FieldSnapshot, queries: Iterable[Query] | None, query_mode: str | None, dry_run: bool
 ) -> Tuning:
+    """Find the fastest two-phase plan that returns 99% of the exact top ten, and store it in the index's `_meta`.
+
+    Args:
+        cluster: The cluster to measure on.
+        snapshot: The vector field to tune.
+        queries: Texts or ready vectors. If None, short spans of the documents serve as queries.
+        query_mode: The query mode that the plan is for. If None, the index's.
+        dry_run: Measure, but store nothing.
+    """
     sample = sampled_documents(cluster, snapshot.name, snapshot.field, _SAMPLED_DOCUMENTS)
     if not sample or snapshot.is_foreign:
         raise InputError(f"{snapshot.name} has no vectors of this package to tune on. Index or backfill it first.")
     rng = random.Random(0)
-    asked = list(queries if queries is not None else _drawn(snapshot, sample, rng))
-    asked = rng.sample(asked, min(len(asked), _MOST_QUERIES))
+    pool = list(queries if queries is not None else _pseudo_queries(snapshot, sample, rng))
+    used = rng.sample(pool, min(len(pool), _MOST_QUERIES))
     # A repeated query would stand on both sides of the split.
-    vectors = list({tuple(sorted(each)): each for each in query_vectors(snapshot, asked, query_mode) if each}.values())
+    vectors = list({tuple(sorted(each)): each for each in query_vectors(snapshot, used, query_mode) if each}.values())
     if len(vectors) < _FEWEST_QUERIES:
         raise InputError(f"Tuning needs {_FEWEST_QUERIES} different queries, not {len(vectors)}. Give --queries more.")
-    mode = (query_mode or snapshot.field.config.query_mode) if isinstance(asked[0], str) else READY_VECTORS
-    blank = Plan(snapshot.name, snapshot.field.name, mode, 0, 0, *_statistics([vector for _, vector in sample]))
-    plan, tuning = _choose(blank, *(_Bench(cluster, blank, half) for half in (vectors[::2], vectors[1::2])))
+    mode = (query_mode or snapshot.field.config.query_mode) if isinstance(used[0], str) else READY_VECTORS
+    template = Plan(snapshot.name, snapshot.field.name, mode, 0, 0, *_statistics([vector for _, vector in sample]))
+    plan, tuning = _choose(template, *(_QuerySet(cluster, template, half) for half in (vectors[::2], vectors[1::2])))
     for index in [] if dry_run else snapshot.indexes:
-        catalog.update_meta(cluster, index.name, lambda meta: _store(meta, blank, plan))
+        catalog.update_meta(cluster, index.name, lambda meta: _store(meta, template, plan))
     return tuning
 
 
-def _store(meta: Meta, blank: Plan, plan: Plan | None) -> None:
-    others = [each for each in meta.plans if each.purpose != blank.purpose]
+def _store(meta: Meta, template: Plan, plan: Plan | None) -> None:
+    others = [each for each in meta.plans if each.purpose != template.purpose]
     meta.plans = [*others, plan] if plan else others
 
 
-def _drawn(snapshot: FieldSnapshot, sample: list[tuple[StoredDocument, Vector]], rng: random.Random) -> Iterator[str]:
+def _pseudo_queries(
+    snapshot: FieldSnapshot, sample: list[tuple[StoredDocument, Vector]], rng: random.Random
+) -> Iterator[str]:
     for stored, _ in sample:
-        if words := snapshot.field.text(stored.source).split():
-            length = rng.randint(2, 10)
-            yield " ".join(words[rng.randint(0, max(0, len(words) - length)) :][:length])[:200]
+        if text := snapshot.field.text(stored.source):
+            yield word_span(text, rng, *_SPAN_WORDS)[:_LONGEST_SPAN]
 
 
 def _statistics(documents: list[Vector]) -> tuple[list[tuple[str, float]], float]:
@@ -97,23 +125,24 @@ def _statistics(documents: list[Vector]) -> tuple[list[tuple[str, float]], float
     return common, round((common[-1][1] if common else 1) / 3, 4)
 
 
-class _Bench:
+class _QuerySet:
     """Some queries, and their exact results."""
 
-    def __init__(self, cluster: Cluster, blank: Plan, vectors: list[Vector]):
+    def __init__(self, cluster: Cluster, template: Plan, vectors: list[Vector]):
         self._cluster = cluster
-        self._blank = blank
+        self._template = template
         self._vectors = vectors
         self._exact = [self._scores(None, vector) for vector in vectors]
 
     def overlaps(self, plan: Plan) -> Iterator[float]:
+        """Yield the share of each query's exact top ten that `plan` returns."""
         for vector, exact in zip(self._vectors, self._exact, strict=True):
             found = self._scores(plan, vector)
             # A search that finds too few is repeated exactly, and a hit that ties with the tenth is as good as it.
             yield 1.0 if len(found) < DEPTH else fmean(score >= exact[-1] * _EQUAL_SCORES for score in found)
 
     def overlap_if_close(self, plan: Plan) -> float | None:
-        """Stops as soon as too many hits are lost."""
+        """Return the mean overlap, or None as soon as too many hits are lost."""
         lost = 0.0
         for overlap in self.overlaps(plan):
             lost += (1 - overlap) / len(self._vectors)
@@ -122,30 +151,30 @@ class _Bench:
         return 1 - lost
 
     def milliseconds(self, plans: list[Plan]) -> list[float]:
-        """Of exact search and then each plan, taking turns so that caches and load treat them alike."""
-        contenders = list(enumerate([None, *plans]))
-        totals, timed = [0.0] * len(contenders), self._vectors[:_TIMED_QUERIES]
+        """Time exact search and then each plan. They take turns, so that caches and load treat them alike."""
+        numbered_plans = list(enumerate([None, *plans]))
+        totals, timed = [0.0] * len(numbered_plans), self._vectors[:_TIMED_QUERIES]
         for turn, vector in enumerate(timed):
-            for place, plan in contenders[turn % len(totals) :] + contenders[: turn % len(totals)]:
+            for place, plan in numbered_plans[turn % len(totals) :] + numbered_plans[: turn % len(totals)]:
                 started = time.perf_counter()
-                self._cluster.search(self._blank.index, self._body(plan, vector))
+                self._cluster.search(self._template.index, self._body(plan, vector))
                 totals[place] += time.perf_counter() - started
         return [1000 * total / len(timed) for total in totals]
 
     def _body(self, plan: Plan | None, vector: Vector) -> Body:
-        return (plan and planned_request(plan, vector)) or search_request(sparse_query(vector, self._blank.field))
+        return (plan and planned_request(plan, vector)) or search_request(sparse_query(vector, self._template.field))
 
     def _scores(self, plan: Plan | None, vector: Vector) -> list[float]:
-        response = self._cluster.search(self._blank.index, self._body(plan, vector) | {"stored_fields": "_none_"})
+        response = self._cluster.search(self._template.index, self._body(plan, vector) | {"stored_fields": "_none_"})
         return [hit.score or 0.0 for hit in response.docs]
 
 
-def _candidates(choice: _Bench, blank: Plan) -> Iterator[tuple[Plan, float]]:
+def _candidates(choice: _QuerySet, template: Plan) -> Iterator[tuple[Plan, float]]:
     """For each share deferred, the narrowest window that will do. Deferring more never needs a narrower one."""
     windows = list(_WINDOWS)
     for deferred in _DEFERRED_SHARES:
         while windows:
-            plan = replace(blank, deferred=deferred, window=windows[0])
+            plan = replace(template, deferred=deferred, window=windows[0])
             log.info("Trying: %s", plan)
             if overlap := choice.overlap_if_close(plan):
                 yield plan, overlap
@@ -153,8 +182,8 @@ def _candidates(choice: _Bench, blank: Plan) -> Iterator[tuple[Plan, float]]:
             del windows[0]
 
 
-def _choose(blank: Plan, choice: _Bench, held_out: _Bench) -> tuple[Plan | None, Tuning]:
-    candidates = list(_candidates(choice, blank))
+def _choose(template: Plan, choice: _QuerySet, held_out: _QuerySet) -> tuple[Plan | None, Tuning]:
+    candidates = list(_candidates(choice, template))
     plans = [plan for plan, _ in candidates]
     exact_ms, *times = choice.milliseconds(plans)
     trials = [Trial("exact", "choice", 1.0, exact_ms, 1.0)]
