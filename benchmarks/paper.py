@@ -27,10 +27,10 @@ from splade_os.formats.documents import text_of
 from splade_os.formats.judgments import read_qrels, read_queries
 from splade_os.formats.readers.records import RecordReader
 from splade_os.streams import chunks
-from splade_os.training import stages
 from splade_os.training.data.mining import mine
 from splade_os.training.defaults import DEFAULT_TEACHER
 from splade_os.training.engine.teacher import Teacher
+from splade_os.training.pipelines import stages
 from splade_os.training.train import train
 
 SQUAD = DATA / "data/squad"
@@ -132,7 +132,7 @@ class Experiment:
             # Its first scores are far larger, and at the others' rate it collapses to empty vectors.
             settings["learning_rate"] /= 5
         try:
-            train(triples, self._base_model, self.folder / name, runtime=self._runtime, **settings)
+            train(triples, self._base_model, self.folder / name, threads=self._runtime.threads, **settings)
         except TrainingError as error:
             print(name, error)
             return [float("nan")] * 5
@@ -166,10 +166,10 @@ def plot(rows, file):
 @click.option("--paragraphs", type=int)
 @click.option("--learning-rate", default=5e-4)
 @click.option("--jobs", type=int, help="Models trained at once.")
-def main(**given):
+def main(**options):
     small = {"steps": 200, "batch_size": 16, "max_length": 96, "paragraphs": 2500, "jobs": 1}
     large = {"steps": 1000, "batch_size": 64, "max_length": 256, "paragraphs": 30_000, "jobs": 6}
-    scale = (small if best_device() == "cpu" else large) | {key: value for key, value in given.items() if value}
+    scale = (small if best_device() == "cpu" else large) | {key: value for key, value in options.items() if value}
     print(hardware(), best_device(), scale)
     experiment = Experiment(**scale)
     rows = {"BM25": experiment.baseline()}

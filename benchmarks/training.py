@@ -15,6 +15,8 @@ import click
 
 from benchmarks.common import DATA, TINY, WORK, hardware, run, stand_in, table, texts
 from splade_os.formats.judgments import read_queries
+from splade_os.formats.readers import schemas
+from splade_os.formats.readers.records import RecordReader
 from splade_os.formats.triples import Triple, write_triples
 from splade_os.training.data.dataset import survey
 
@@ -23,12 +25,11 @@ LEARNING_RATE, LAMBDA = 2e-6, 1e-4
 
 
 def ours(model, folder, device, batch_size, steps):
-    from splade_os.encoding.runtime import Runtime
     from splade_os.training.train import train
 
     settings = {"learning_rate": LEARNING_RATE, "lambda_query": LAMBDA, "lambda_document": LAMBDA, "steps": steps}
     settings |= {"batch_size": batch_size, "validation_queries": 0, "checkpoint_steps": steps, "most_terms": 10**6}
-    train(TRIPLES, model, folder, runtime=Runtime(device=device), **settings)
+    train(TRIPLES, model, folder, device=device, **settings)
 
 
 def peer(model, folder, device, batch_size, steps):
@@ -39,7 +40,7 @@ def peer(model, folder, device, batch_size, steps):
 
     encoder = SparseEncoder(model, device=device)
     encoder.max_seq_length = 256
-    in_our_order = islice(survey([TRIPLES], {}, 0).endless(0), batch_size * steps)
+    in_our_order = islice(survey(RecordReader([TRIPLES], schemas.TRIPLES), 0).endless(0), batch_size * steps)
     data = Dataset.from_list([{"query": t.query, "positive": t.positive, "negative": t.negative} for t in in_our_order])
     arguments = Arguments(
         folder,

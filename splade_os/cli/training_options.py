@@ -11,11 +11,18 @@ from splade_os.cli.terminal import print_table
 from splade_os.training import defaults
 
 
-def _settings(set: tuple[str, ...] = (), **given: Any) -> dict[str, Any]:
-    if odd := [each for each in set if "=" not in each]:
-        raise click.UsageError(f"--set takes NAME=VALUE, not {odd[0]!r}.")
+def _settings(set: tuple[str, ...] = (), **from_options: Any) -> dict[str, Any]:
+    from splade_os.extras import require_extra
+    from splade_os.training.settings import parse_settings
+
+    if malformed := [each for each in set if "=" not in each]:
+        raise click.UsageError(f"--set takes NAME=VALUE, not {malformed[0]!r}.")
     pairs = (each.partition("=") for each in set)
-    return {name.strip().replace("-", "_"): value.strip() for name, _, value in pairs} | given
+    values = {name.strip().replace("-", "_"): value.strip() for name, _, value in pairs} | from_options
+    # Checked before anything slow happens. An unknown name could also be taken for another keyword of the verb.
+    parse_settings(values)
+    require_extra("torch", "Training")
+    return values
 
 
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -52,20 +59,20 @@ corpus_size = click.option(
 
 
 def corpus(command: options.Command) -> options.Command:
-    """The verb gets `corpus`, which need not have vectors, and `runtime`."""
+    """Add the options that open an index. The verb gets `corpus`, which need not have vectors, and `runtime`."""
 
     @functools.wraps(command)
     def run(*, client: Any, name: str, text_fields: Any, field: str, model: str, runtime: Any, **arguments: Any) -> Any:
-        from splade_os.encoding.runtime import Runtime
         from splade_os.training.data.corpus import Corpus
 
         opened = Corpus.open(client, name, text_fields, field=field, model=model, **runtime)
-        return command(corpus=opened, runtime=Runtime(**runtime), **arguments)
+        return command(corpus=opened, runtime=runtime, **arguments)
 
     return options.text_fields(options.field(options.model_location(options.runtime(options.connection(run)))))
 
 
 def print_before_and_after(record: dict[str, Any]) -> None:
+    """Print a run's held-out figures, if it held any queries out."""
     if record["after"]:
         columns = [column for column in ("before", "retriever", "after") if column in record]
         rows = [[name, *(record[column][name] for column in columns)] for name in record["after"]]

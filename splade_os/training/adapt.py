@@ -1,169 +1,102 @@
-"""Fitting a model to an index's own documents, with a teacher in place of judgments."""
+"""Fine-tuning a model on an index's own documents, with no judgments."""
 
-import logging
-import random
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
-from itertools import islice
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
-from msgspec.structs import replace
-
-from splade_os.encoding.checkpoint.files import read_json
-from splade_os.encoding.encoder import Location, SpladeEncoder
+from splade_os.encoding.encoder import Location
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import InputError
-from splade_os.evaluation.comparison import paired_t_test
-from splade_os.evaluation.measures import ndcg_by_query
-from splade_os.formats.triples import Triple
-from splade_os.training import stages
+from splade_os.extras import require_extra
+from splade_os.index.sparse_index import SparseIndex
 from splade_os.training.data.corpus import Corpus
-from splade_os.training.data.mining import mine
-from splade_os.training.data.pseudo_queries import PseudoQuery, draw_pseudo_queries
-from splade_os.training.defaults import CORPUS_SIZE, DEFAULT_TEACHER, DRAWN_QUERIES
-from splade_os.training.engine.teacher import Teacher
-from splade_os.training.output.runs import RunFolder
-from splade_os.training.settings import Settings, parse_settings, usual_learning_rate
-from splade_os.training.train import load_base, train
-
-log = logging.getLogger(__name__)
-
-_FEWEST_QUERIES, _MOST_HELD_OUT, _ONE_QUERY_IN = 20, 120, 5
-_NEGATIVES_OF_LOGGED = 3
-_DEPTH, _HITS, _TOP_GRADE = 15, 10, 5
-# Two-sided, so a model that is no better is recommended one time in ten.
-_HIGHEST_P_VALUE = 0.2
-# Made-up queries do harm when learnt closely, and so do the teacher's margins on them: only its order is used.
-_SETTINGS: dict[str, Any] = {"loss": "ranking", "lambda_query": 1e-3, "lambda_document": 1e-3, "validation_queries": 0}
-_LEARNING_RATE_SHARE = 0.4
-
-Rankings = list[list[str]]
+from splade_os.training.defaults import CORPUS_SIZE, DEFAULT_TEACHER, QUERY_COUNT
+from splade_os.training.launcher import require_one_process
+from splade_os.training.settings import Loss, Precision, Recipe, Regulariser, parse_settings, settings_among
 
 
 def adapt(
-    corpus: Corpus,
+    index: SparseIndex | Corpus,
     output: Location,
     *,
     queries: Iterable[str] | None = None,
-    query_count: int = DRAWN_QUERIES,
+    query_count: int = QUERY_COUNT,
     base_model: Location | None = None,
     teacher: Location = DEFAULT_TEACHER,
     corpus_size: int = CORPUS_SIZE,
-    runtime: Runtime | None = None,
-    **settings: Any,
+    preset: Literal["paper"] | None = None,
+    recipe: Recipe | None = None,
+    loss: Loss | None = None,
+    regulariser: Regulariser | None = None,
+    lambda_query: float | None = None,
+    lambda_document: float | None = None,
+    epochs: float | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    gradient_accumulation: int | None = None,
+    learning_rate: float | None = None,
+    warmup: float | None = None,
+    ramp: float | None = None,
+    max_gradient_norm: float | None = None,
+    max_length: int | None = None,
+    precision: Precision | None = None,
+    validation_queries: int | None = None,
+    checkpoint_steps: int | None = None,
+    most_terms: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    trust_remote_code: bool = False,
 ) -> dict[str, Any]:
-    """Returns what `adaptation.json` records. `queries` is a log; `settings` are as for `train`."""
-    asked, runtime = parse_settings(**settings), runtime or Runtime()
-    stages.require_one_process("adapt")
-    present = _present_encoder(corpus, base_model, runtime)
-    logged = None if queries is None else sorted({text.strip() for text in queries} - {""})
-    inputs = [corpus.name, corpus.text_fields, logged, query_count, present.config, str(teacher), corpus_size, asked]
-    run = RunFolder(Path(output), "adaptation", inputs)
-    if record := run.finished():
-        return record
-    base, judge = load_base(present, asked, runtime), Teacher.load(teacher, runtime)
-    sample = run.work / "sample.json"
-    texts = read_json(sample) if sample.exists() else corpus.sample(corpus_size, asked.seed)
-    drawn = _queries(texts, logged, query_count, asked.seed)
-    run.claim()
-    stages.saved(sample, lambda: texts)
-    name = stages.temporary_name(run.work)
-    split = min(_MOST_HELD_OUT, len(drawn) // _ONE_QUERY_IN)
-    held_out, triples = drawn[:split], run.work / "mined.jsonl"
+    """Fine-tune an index's model with no labels. Called again with the same arguments, it resumes.
 
-    def mine_and_rank() -> Rankings:
-        with corpus.temporary(texts, present, name) as copy:
-            stages.saved_triples(triples, lambda: _triples(copy, drawn[split:], asked))
-            return _rankings(copy, held_out)
+    A cross-encoder labels the training triples and grades the result, so both are model-labelled. The settings are
+    those of `train`, with gentler defaults that docs/training.md lists. Needs the torch extra.
 
-    before = stages.saved(run.work / "before.json", mine_and_rank)
-    parts = stages.labelled(triples, judge)
-    confirmed = stages.saved_triples(run.work / "confirmed.jsonl", lambda: _confirmed(parts, may_swap=bool(logged)))
-    rate = round(_LEARNING_RATE_SHARE * usual_learning_rate(base.document_model.tower.width), 12)
-    settings = _SETTINGS | {"learning_rate": rate} | settings
-    train(confirmed, base, run.path, runtime=runtime, **settings)
-    kept = {key: getattr(present.config, key) for key in ("max_length", "truncate", "prune")}
-    with corpus.temporary(texts, SpladeEncoder.from_pretrained(run.path, **kept, **asdict(runtime)), name) as copy:
-        after = _rankings(copy, held_out)
-    return run.finish(_verdict(judge, held_out, texts, before, after) | {"encoding": kept})
+    Args:
+        index: The index whose documents are used. It is only read. If it has no SPLADE vectors, pass a `Corpus`.
+        output: A new folder for the model, or the folder of a run to resume.
+        queries: Query texts from a log. By default, a few words picked from a document serve as each query.
+        query_count: The most queries to use.
+        base_model: The model to start from: a hub id or a folder. By default the index's.
+        teacher: The cross-encoder that labels.
+        corpus_size: The most documents in the temporary indexes.
+        preset: `paper` starts from the paper's settings. Other settings override it.
+        recipe: `splade-max`, `splade-sum` or `splade-doc`. By default the base model keeps its pooling and query mode.
+        loss: `ranking` or `margin_mse`.
+        regulariser: The sparsity penalty: `flops` or `l1`.
+        lambda_query: The weight of that penalty on queries. Higher gives fewer terms.
+        lambda_document: The weight of that penalty on documents.
+        epochs: The length of the run, in passes over the triples.
+        steps: The length of the run in steps, in place of `epochs`.
+        batch_size: Triples in a batch, in each process.
+        gradient_accumulation: Batches in a step.
+        learning_rate: The peak learning rate. By default it follows the model's width.
+        warmup: The share of the run in which the learning rate rises.
+        ramp: The share of the run in which the lambdas rise.
+        max_gradient_norm: Gradients are clipped to this norm. 0 turns clipping off.
+        max_length: Tokens read from the start of each text.
+        precision: `fp32`, `bf16` or `fp16`. By default half precision on a CUDA GPU.
+        validation_queries: Further queries to hold out, for choosing a checkpoint.
+        checkpoint_steps: Steps between checkpoints.
+        most_terms: Stop the run if documents keep more terms than this.
+        seed: The seed of every random choice.
+        device: `cpu`, `cuda` or `mps`. By default a GPU if there is one.
+        threads: CPU threads. By default all that this process may use.
+        trust_remote_code: Run code that comes with a checkpoint.
 
+    Returns:
+        The contents of `adaptation.json`: nDCG@10 `before` and `after`, and whether the new model is `recommended`.
+    """
+    overrides = settings_among(locals())
+    parse_settings(overrides)
+    if isinstance(queries, str | Mapping):
+        raise InputError("queries must be a list of texts. For a file, pass read_queries(path).values().")
+    require_extra("torch", "Training")
+    require_one_process("adapt")
+    from splade_os.training.pipelines.adaptation import run_adaptation
 
-def _present_encoder(corpus: Corpus, base_model: Location | None, runtime: Runtime) -> SpladeEncoder:
-    if base_model:
-        return SpladeEncoder.from_pretrained(base_model, **asdict(runtime))
-    if corpus.sparse is None:
-        raise InputError(f"{corpus.name} has no SPLADE model to adapt. Backfill it first, or give --base-model.")
-    return corpus.sparse.encoder
-
-
-def _queries(documents: dict[str, str], logged: list[str] | None, count: int, seed: int) -> list[PseudoQuery]:
-    if logged is None:
-        found = list(islice(draw_pseudo_queries(documents, seed), count))
-    else:
-        found = [PseudoQuery(text, "", "") for text in random.Random(seed).sample(logged, min(count, len(logged)))]
-    if len(found) < _FEWEST_QUERIES:
-        raise InputError(f"Adapting needs {_FEWEST_QUERIES} different queries, not {len(found)}. Give --queries more.")
-    return found
-
-
-def _triples(copy: Corpus, queries: list[PseudoQuery], settings: Settings) -> Iterator[Triple]:
-    """A logged query's first hit stands in for its positive. If that is wrong, the teacher says so."""
-    logged = [each.query for each in queries if not each.source]
-    first_hits = dict(zip(logged, copy.search(logged, 1, "hybrid"), strict=True))
-    by_text = {each.query: each for each in queries}
-    qrels = {text: dict.fromkeys(first_hits.get(text, [each.source]), 1) for text, each in by_text.items()}
-    asked = {text: text for text in by_text}
-    for triple in mine(
-        copy,
-        asked,
-        qrels,
-        mode="hybrid",
-        negatives=_NEGATIVES_OF_LOGGED if logged else 1,
-        depth=_DEPTH,
-        seed=settings.seed,
-    ):
-        yield replace(triple, positive=by_text[triple.query].rest or triple.positive)
-
-
-def _confirmed(parts: list[Path], may_swap: bool) -> Iterator[Triple]:
-    """Where the teacher prefers the negative, that becomes a logged query's positive. A drawn query is dropped."""
-    for each in stages.triples_in(parts):
-        if (margin := each.margin or 0) > 0:
-            yield each
-        elif margin and may_swap:
-            yield Triple(each.query, each.negative, each.positive, -margin)
-
-
-def _rankings(copy: Corpus, queries: list[PseudoQuery]) -> Rankings:
-    """Any model finds the document that a query was drawn from, so that one is left out."""
-    found = copy.search([each.query for each in queries], _HITS + 1, "sparse")
-    return [[key for key in hits if key != each.source][:_HITS] for each, hits in zip(queries, found, strict=True)]
-
-
-def _verdict(judge: Teacher, queries: list[PseudoQuery], texts: dict[str, str], *rankings: Rankings) -> dict[str, Any]:
-    """The teacher grades what either model found, so neither has the advantage of having chosen the pool."""
-    log.info("The teacher is grading both models on %d held-out queries.", len(queries))
-    qrels = {}
-    for at, each in enumerate(queries):
-        pool = sorted({key for ranking in rankings for key in ranking[at]})
-        scores = dict(zip(pool, judge.scores([(each.query, texts[key]) for key in pool]), strict=True))
-        best = sorted(pool, key=scores.__getitem__, reverse=True)[:_TOP_GRADE]
-        qrels[str(at)] = {key: _TOP_GRADE - rank for rank, key in enumerate(best)} or {"": 1}
-    runs = (
-        {str(at): {key: float(_HITS - rank) for rank, key in enumerate(hits)} for at, hits in enumerate(ranking)}
-        for ranking in rankings
+    runtime = Runtime(device=device, threads=threads, trust_remote_code=trust_remote_code)
+    return run_adaptation(
+        Corpus.of(index), Path(output), queries, query_count, base_model, teacher, corpus_size, overrides, runtime
     )
-    before, after = (np.array(ndcg_by_query(qrels, run)) for run in runs)
-    p_value = paired_t_test(after - before)
-    return {
-        "labels": "model-labelled",
-        "validation_queries": len(queries),
-        "before": {"nDCG@10": float(before.mean())},
-        "after": {"nDCG@10": float(after.mean())},
-        "won": int((after > before).sum()),
-        "lost": int((after < before).sum()),
-        "p_value": p_value,
-        "recommended": bool(after.mean() > before.mean() and p_value < _HIGHEST_P_VALUE),
-    }

@@ -1,7 +1,7 @@
 """Defaults that the command line shows, kept apart so that `--help` imports nothing heavy."""
 
 NEGATIVES = 8
-DEPTH = 50
+MINING_DEPTH = 50
 CORPUS_SIZE = 100_000
-DRAWN_QUERIES = 5000
+QUERY_COUNT = 5000
 DEFAULT_TEACHER = "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -1,35 +1,23 @@
-"""DistilSPLADE-max: the paper's two stages."""
+"""DistilSPLADE-max: training from a cross-encoder's scores."""
 
-import logging
-import shutil
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
-from itertools import islice
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from splade_os.encoding.encoder import Location, SpladeEncoder
+from splade_os.encoding.encoder import Location
 from splade_os.encoding.runtime import Runtime
-from splade_os.errors import InputError
+from splade_os.extras import require_extra
 from splade_os.formats.judgments import Qrels
-from splade_os.formats.triples import Triple
-from splade_os.training import stages
+from splade_os.index.sparse_index import SparseIndex
 from splade_os.training.data.corpus import Corpus
-from splade_os.training.data.mining import mine
 from splade_os.training.defaults import CORPUS_SIZE, NEGATIVES
-from splade_os.training.engine.teacher import Teacher, train_teacher
-from splade_os.training.output.runs import RunFolder
-from splade_os.training.settings import parse_settings
-from splade_os.training.train import load_base, train, validate
+from splade_os.training.launcher import require_one_process
+from splade_os.training.settings import Precision, Recipe, Regulariser, parse_settings, settings_among
 from splade_os.vectors import Query
-
-log = logging.getLogger(__name__)
-
-_FOR_THE_LAST_STAGE = ("lambda_query", "lambda_document")
 
 
 def distill(
-    corpus: Corpus,
+    index: SparseIndex | Corpus,
     queries: Mapping[str, Query],
     qrels: Qrels,
     base_model: Location,
@@ -38,53 +26,75 @@ def distill(
     teacher: Location | None = None,
     corpus_size: int = CORPUS_SIZE,
     negatives: int = NEGATIVES,
-    runtime: Runtime | None = None,
-    **settings: Any,
+    preset: Literal["paper"] | None = None,
+    recipe: Recipe | None = None,
+    regulariser: Regulariser | None = None,
+    lambda_query: float | None = None,
+    lambda_document: float | None = None,
+    epochs: float | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    gradient_accumulation: int | None = None,
+    learning_rate: float | None = None,
+    warmup: float | None = None,
+    ramp: float | None = None,
+    max_gradient_norm: float | None = None,
+    max_length: int | None = None,
+    precision: Precision | None = None,
+    validation_queries: int | None = None,
+    checkpoint_steps: int | None = None,
+    most_terms: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    trust_remote_code: bool = False,
 ) -> dict[str, Any]:
-    """Without a `teacher`, one is trained. `settings` are as for `train`; the lambdas are those of MarginMSE."""
-    asked, runtime = parse_settings(**settings), runtime or Runtime()
-    stages.require_one_process("distill")
-    if asked.loss:
-        raise InputError("Each stage of distillation has its own loss. Leave that setting out.")
-    base = load_base(base_model, asked, runtime)
-    inputs = [corpus.name, corpus.text_fields, queries, qrels, base.config.signature(), str(teacher), asked]
-    run = RunFolder(Path(output), "distillation", [*inputs, corpus_size, negatives])
-    if record := run.finished():
-        return record
-    ready = Teacher.load(teacher, runtime) if teacher else None
-    run.claim()
-    mining: dict[str, Any] = {"negatives": negatives, "seed": asked.seed}
+    """Train a model in the paper's two stages. Called again with the same arguments, it resumes. Needs the torch extra.
 
-    log.info("Stage 1: a retriever%s, on BM25 triples.", "" if teacher else " and a cross-encoder")
-    first = stages.saved_triples(run.work / "bm25.jsonl", lambda: mine(corpus, queries, qrels, **mining))
-    shared = {name: value for name, value in settings.items() if name not in _FOR_THE_LAST_STAGE}
-    train(first, base, run.work / "retriever", runtime=runtime, **shared)
-    judge = ready or Teacher.load(train_teacher(first, base_model, run.work / "teacher", asked, runtime), runtime)
+    The first stage trains a retriever on BM25 negatives. The second trains a fresh model on that retriever's negatives,
+    with a cross-encoder's margins. The settings are those of `train`, and apply to every model unless noted.
 
-    def harder() -> Iterator[Triple]:
-        encoder = SpladeEncoder.from_pretrained(
-            run.work / "retriever", max_length=base.config.max_length, truncate=True, **asdict(runtime)
-        )
-        texts = _bounded(corpus, [text for key in qrels if isinstance(text := queries.get(key), str)], corpus_size)
-        with corpus.temporary(texts, encoder, stages.temporary_name(run.work)) as candidates:
-            yield from mine(corpus, queries, qrels, mode="sparse", candidates=candidates, **mining)
+    Args:
+        index: The index whose documents are used. It is only read. If it has no SPLADE vectors, pass a `Corpus`.
+        queries: Each query's text by id, as from `read_queries`.
+        qrels: The judgments, as from `read_qrels`.
+        base_model: The model that each stage starts from: a hub id or a folder.
+        output: A new folder for the model, or the folder of a run to resume.
+        teacher: A trained cross-encoder. By default one is trained from the base model.
+        corpus_size: The most documents in the temporary index that the second stage mines.
+        negatives: Triples for each relevant document.
+        preset: `paper` starts from the paper's settings. Other settings override it.
+        recipe: `splade-max`, `splade-sum` or `splade-doc`. By default the base model keeps its pooling and query mode.
+        regulariser: The sparsity penalty: `flops` or `l1`.
+        lambda_query: The weight of that penalty on queries, in the second stage. Higher gives fewer terms.
+        lambda_document: The weight of that penalty on documents, in the second stage.
+        epochs: The length of the run, in passes over the triples.
+        steps: The length of the run in steps, in place of `epochs`.
+        batch_size: Triples in a batch, in each process.
+        gradient_accumulation: Batches in a step.
+        learning_rate: The peak learning rate. By default it follows the model's width.
+        warmup: The share of the run in which the learning rate rises.
+        ramp: The share of the run in which the lambdas rise.
+        max_gradient_norm: Gradients are clipped to this norm. 0 turns clipping off.
+        max_length: Tokens read from the start of each text.
+        precision: `fp32`, `bf16` or `fp16`. By default half precision on a CUDA GPU.
+        validation_queries: The most queries to hold out for choosing a checkpoint. 0 trains on all.
+        checkpoint_steps: Steps between checkpoints.
+        most_terms: Stop the run if documents keep more terms than this.
+        seed: The seed of every random choice.
+        device: `cpu`, `cuda` or `mps`. By default a GPU if there is one.
+        threads: CPU threads. By default all that this process may use.
+        trust_remote_code: Run code that comes with a checkpoint.
 
-    log.info("Stage 2: a fresh model, on the retriever's negatives and the teacher's margins.")
-    parts = stages.labelled(stages.saved_triples(run.work / "sparse.jsonl", harder), judge)
-    student = train(parts, base, run.path, runtime=runtime, **settings)
-    summary = {name: student[name] for name in ("step", "validation_queries", "before", "after")}
-    # With few triples the last model can be the worse one, so the first stage's are measured alike, and kept.
-    summary["retriever"] = validate(run.work / "retriever", parts, asked, runtime)
-    for name in ("retriever",) if teacher else ("retriever", "teacher"):
-        shutil.copytree(run.work / name, run.path / name, dirs_exist_ok=True)
-    return run.finish({**summary, "labels": "model-labelled"})
+    Returns:
+        The contents of `distillation.json`: the held-out figures `before` and `after`, and those of the `retriever`.
+    """
+    settings = parse_settings(settings_among(locals()))
+    require_extra("torch", "Training")
+    require_one_process("distill")
+    from splade_os.training.pipelines.distillation import run_distillation
 
-
-def _bounded(corpus: Corpus, queries: list[str], size: int) -> dict[str, str]:
-    """A random sample of a large index holds few hard negatives, so half of it is what BM25 finds."""
-    sample = corpus.sample(size + 1, 0)
-    if len(sample) <= size:
-        return sample
-    asked = queries[: size // 2]
-    rankings = corpus.search(asked, min(100, size // 2 // len(asked)), "bm25")
-    return dict(islice((corpus.texts(key for ranking in rankings for key in ranking) | sample).items(), size))
+    runtime = Runtime(device=device, threads=threads, trust_remote_code=trust_remote_code)
+    return run_distillation(
+        Corpus.of(index), queries, qrels, base_model, Path(output), teacher, corpus_size, negatives, settings, runtime
+    )

@@ -1,29 +1,18 @@
-"""From triples and a base checkpoint to a trained folder."""
+"""Training one model on triples."""
 
-import logging
 import os
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import msgspec
-import torch
-
-from splade_os.encoding.checkpoint.layout import Tower, read_checkpoint
 from splade_os.encoding.encoder import Location, SpladeEncoder
-from splade_os.encoding.runtime import Runtime, best_device
-from splade_os.errors import InputError
-from splade_os.training.data.dataset import TrainingData, survey
-from splade_os.training.engine.loop import History, fit, is_main_process, process_count
-from splade_os.training.engine.objective import SpladeObjective
-from splade_os.training.engine.student import Student
-from splade_os.training.output.card import plot_history, write_card
-from splade_os.training.output.runs import RunFolder
-from splade_os.training.output.saving import save_model
-from splade_os.training.settings import Settings, completed, parse_settings
-
-log = logging.getLogger(__name__)
+from splade_os.encoding.runtime import Runtime
+from splade_os.extras import require_extra
+from splade_os.formats.files import DEFAULT_ENCODING
+from splade_os.formats.readers.records import RecordReader
+from splade_os.formats.readers.schemas import TRIPLES
+from splade_os.training.data.dataset import survey
+from splade_os.training.settings import Loss, Precision, Recipe, Regulariser, parse_settings, settings_among
 
 
 def train(
@@ -31,77 +20,77 @@ def train(
     base_model: Location | SpladeEncoder,
     output: Location,
     *,
-    runtime: Runtime | None = None,
-    layout: dict[str, str] | None = None,
-    **settings: Any,
+    preset: Literal["paper"] | None = None,
+    recipe: Recipe | None = None,
+    loss: Loss | None = None,
+    regulariser: Regulariser | None = None,
+    lambda_query: float | None = None,
+    lambda_document: float | None = None,
+    epochs: float | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    gradient_accumulation: int | None = None,
+    learning_rate: float | None = None,
+    warmup: float | None = None,
+    ramp: float | None = None,
+    max_gradient_norm: float | None = None,
+    max_length: int | None = None,
+    precision: Precision | None = None,
+    validation_queries: int | None = None,
+    checkpoint_steps: int | None = None,
+    most_terms: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    trust_remote_code: bool = False,
+    encoding: str = DEFAULT_ENCODING,
+    delimiter: str | None = None,
+    columns: str | None = None,
 ) -> dict[str, Any]:
-    """Train, or resume, and return what `training.json` records. `settings` are a `preset` and those of `Settings`."""
-    asked, runtime = parse_settings(**settings), runtime or Runtime()
-    base = load_base(base_model, asked, runtime)
-    files = [Path(triples)] if isinstance(triples, str | os.PathLike) else list(map(Path, triples))
-    data, chosen = planned(files, layout or {}, asked, base.document_model.tower)
-    head = {name: getattr(base.config, name) for name in ("pooling", "activation", "query_mode")}
-    run = RunFolder(Path(output), "training", [base.config.signature(), head, chosen, data.digest, process_count()])
-    if record := run.finished():
-        log.info("%s is trained already.", output)
-        return record
-    student = Student(base)
-    run.claim()
-    fitted = fit(SpladeObjective(student, chosen), data, chosen, run.work, runtime)
-    model = base.config.model
-    record = {
-        "base_model": model.name if model.revision else Path(model.name).name,
-        "head": head,
-        "settings": msgspec.to_builtins(chosen) | {"max_length": base.config.max_length},
-        "triples": data.size,
-        "validation_queries": len(data.held_out),
-        "step": fitted.step,
-        "before": _validation(fitted.history, 0),
-        "after": _validation(fitted.history, fitted.step),
-        "history": fitted.history,
-    }
-    if not is_main_process():
-        return record
-    save_model(student, fitted.checkpoint, run.path)
-    plot_history(fitted.history, run.path / "training.png")
-    write_card(run.path, record)
-    return run.finish(record)
+    """Train or fine-tune a SPLADE model. Called again with the same arguments, it resumes. Needs the torch extra.
 
+    A training setting left at None takes its default, which docs/training.md lists.
 
-def validate(model: Location, files: list[Path], settings: Settings, runtime: Runtime) -> dict[str, float]:
-    """Any model's figures on the queries that a run on these triples holds out."""
-    held_out = survey(files, {}, settings.validation_queries).held_out
-    objective = SpladeObjective(Student(load_base(model, settings, runtime)), settings)
-    objective.model.to(runtime.device or best_device())
-    with torch.no_grad():
-        return objective.validate(held_out) if held_out else {}
+    Args:
+        triples: One or more files of triples, as `mine` writes them or in MS MARCO's TSV.
+        base_model: A masked language model or a SPLADE model: a hub id, a folder or an encoder.
+        output: A new folder for the model, or the folder of a run to resume.
+        preset: `paper` starts from the paper's settings. Other settings override it.
+        recipe: `splade-max`, `splade-sum` or `splade-doc`. By default the base model keeps its pooling and query mode.
+        loss: `ranking` or `margin_mse`. By default `margin_mse` if every triple has a margin.
+        regulariser: The sparsity penalty: `flops` or `l1`.
+        lambda_query: The weight of that penalty on queries. Higher gives fewer terms.
+        lambda_document: The weight of that penalty on documents.
+        epochs: The length of the run, in passes over the triples.
+        steps: The length of the run in steps, in place of `epochs`.
+        batch_size: Triples in a batch, in each process.
+        gradient_accumulation: Batches in a step.
+        learning_rate: The peak learning rate. By default it follows the model's width.
+        warmup: The share of the run in which the learning rate rises.
+        ramp: The share of the run in which the lambdas rise.
+        max_gradient_norm: Gradients are clipped to this norm. 0 turns clipping off.
+        max_length: Tokens read from the start of each text.
+        precision: `fp32`, `bf16` or `fp16`. By default half precision on a CUDA GPU.
+        validation_queries: The most queries to hold out for choosing a checkpoint. 0 trains on all.
+        checkpoint_steps: Steps between checkpoints.
+        most_terms: Stop the run if documents keep more terms than this.
+        seed: The seed of every random choice.
+        device: `cpu`, `cuda` or `mps`. By default a GPU if there is one.
+        threads: CPU threads. By default all that this process may use.
+        trust_remote_code: Run code that comes with a checkpoint.
+        encoding: The text encoding of the files.
+        delimiter: The character between a table's cells, or `tab`. Detected by default.
+        columns: The column names of a table with no header, joined with commas.
 
+    Returns:
+        The contents of `training.json`: the settings, the held-out figures `before` and `after`, and the `history`.
+    """
+    settings = parse_settings(settings_among(locals()))
+    require_extra("torch", "Training")
+    files = [triples] if isinstance(triples, str | os.PathLike) else triples
+    reader = RecordReader(files, TRIPLES, encoding=encoding, delimiter=delimiter, columns=columns)
+    from splade_os.training.pipelines.single_model import load_base, train_model
 
-def load_base(model: Location | SpladeEncoder, settings: Settings, runtime: Runtime) -> SpladeEncoder:
-    """A recipe changes only what it must: the activation stays, and so does a table of query weights."""
-    if isinstance(model, SpladeEncoder):
-        given = model.config.options({"prune": None})
-    else:
-        given = {"model": model, "query_mode": read_checkpoint(model).query_mode}
-    given |= {"truncate": True} | ({"max_length": settings.max_length} if settings.max_length else {})
-    mode = given["query_mode"]
-    changes: dict[str | None, dict[str, Any]] = {
-        None: {},
-        "splade-max": {"pooling": "max", "query_mode": "expand"},
-        "splade-sum": {"pooling": "sum", "query_mode": "expand"},
-        "splade-doc": {"query_mode": "terms" if mode == "expand" else mode},
-    }
-    return SpladeEncoder.from_pretrained(**given | changes[settings.recipe], **asdict(runtime))
-
-
-def planned(files: list[Path], layout: dict[str, str], asked: Settings, base: Tower) -> tuple[TrainingData, Settings]:
-    if any(str(file) == "-" or file.is_fifo() for file in files):
-        raise InputError("Training reads its triples more than once, so they cannot come from a pipe. Give a file.")
-    data = survey(files, layout, asked.validation_queries)
-    steps = data.size / (asked.batch_size * asked.gradient_accumulation * process_count())
-    return data, completed(asked, has_margins=data.has_margins, width=base.width, steps_an_epoch=steps)
-
-
-def _validation(history: History, step: int) -> dict[str, float]:
-    figures = (item for entry in history if entry["step"] == step for item in entry.items())
-    return {name.removeprefix("validation_"): value for name, value in figures if name.startswith("validation_")}
+    runtime = Runtime(device=device, threads=threads, trust_remote_code=trust_remote_code)
+    base = load_base(base_model, settings, runtime)
+    return train_model(survey(reader, settings.validation_queries), base, Path(output), settings, runtime)

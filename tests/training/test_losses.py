@@ -70,7 +70,7 @@ def test_the_total_ramps_each_lambda(toy):
 
 
 def test_the_papers_preset():
-    paper = completed(parse_settings("paper"), has_margins=False, width=768, steps_an_epoch=1)
+    paper = completed(parse_settings({"preset": "paper"}), has_margins=False, width=768, steps_an_epoch=1)
     assert (paper.steps, paper.batch_size, paper.learning_rate, paper.max_length) == (150_000, 124, 2e-5, 256)
     assert (round(paper.warmup * paper.steps), round(paper.ramp * paper.steps)) == (6000, 50_000)
     assert (paper.lambda_query, paper.lambda_document) == (3e-4, 1e-4)

@@ -10,11 +10,15 @@ from sentence_transformers import CrossEncoder
 
 from splade_os import SparseIndex, SpladeEncoder
 from splade_os.encoding.runtime import Runtime
-from splade_os.training import adapt as adaptation
-from splade_os.training import distill as distillation
+from splade_os.formats.judgments import read_qrels, read_queries
+from splade_os.formats.triples import write_triples
+from splade_os.training.adapt import adapt
 from splade_os.training.data.corpus import Corpus
+from splade_os.training.data.mining import mine
 from splade_os.training.data.pseudo_queries import PseudoQuery, draw_pseudo_queries
+from splade_os.training.distill import distill
 from splade_os.training.engine.teacher import Teacher
+from splade_os.training.pipelines import adaptation, distillation
 from tests.support import toys
 from tests.support.indexes import owned_index, read_jsonl
 
@@ -104,6 +108,7 @@ def test_distill_resumes_each_stage_and_leaves_no_trace(cli, client, name, toy, 
 def test_distill_takes_a_ready_teacher(cli, name, toy, teacher, documents, monkeypatch):
     command = ["distill", name, *JUDGED, "--base-model", toy, "-o", "out", "--steps", 2, "--teacher"]
     assert "no trained cross-encoder" in cli(*command, toy, status=1)
+    assert "its own loss" in cli(*command, teacher, "--set", "loss=ranking", status=1)
     monkeypatch.delattr(distillation, "train_teacher")
     assert cli(*command, teacher, "--json")["labels"] == "model-labelled"
 
@@ -122,6 +127,21 @@ def test_adapt(cli, client, name, encoder, teacher, documents, log):
     assert record["after"]["nDCG@10"] > record["before"]["nDCG@10"] or not record["recommended"]
     assert ("is recommended" in cli(*command)) == record["recommended"]
     assert SpladeEncoder.from_pretrained("out").config.model.weights != encoder.config.model.weights
+    assert "model-labelled" in Path("out/README.md").read_text()
+
+
+@pytest.mark.one_server
+def test_python_takes_an_open_index(cli, client, name, toy, encoder, teacher, documents):
+    index = SparseIndex.create(client, name, encoder, ["text"])
+    index.backfill()
+    judged = read_queries("queries.tsv"), read_qrels("qrels.tsv")
+    write_triples("python.jsonl", mine(index, *judged, mode="sparse", negatives=2))
+    cli("mine", name, *JUDGED, "-o", "cli.jsonl", "--mode", "sparse", "--negatives", 2)
+    assert read_jsonl(Path("python.jsonl")) == read_jsonl(Path("cli.jsonl"))
+    assert distill(index, *judged, toy, "distilled", teacher=teacher, negatives=1, steps=2)["step"] == 2
+    assert adapt(index, "adapted", teacher=teacher, query_count=30, steps=2, ramp=0.5)["validation_queries"] == 6
+    settings = json.loads(Path("adapted/training.json").read_text())["settings"]
+    assert (settings["steps"], settings["ramp"], settings["loss"]) == (2, 0.5, "ranking")
 
 
 def test_only_a_clearly_better_model_is_recommended():
@@ -140,8 +160,8 @@ def test_only_a_clearly_better_model_is_recommended():
     assert not recommended(bad, [good[0], *bad[1:]])
 
 
-def test_a_drawn_query_is_taken_out_of_its_document():
+def test_a_pseudo_query_is_taken_out_of_its_document():
     text = "How bees find flowers. They follow scent over miles. Colour guides them at the end."
-    drawn = list(draw_pseudo_queries({str(at): text for at in range(9)}, 0))
-    assert len({each.query for each in drawn}) == len(drawn) >= 3
-    assert all(each.query in text and each.query not in each.rest for each in drawn)
+    queries = list(draw_pseudo_queries({str(at): text for at in range(9)}, 0))
+    assert len({each.query for each in queries}) == len(queries) >= 3
+    assert all(each.query in text and each.query not in each.rest for each in queries)

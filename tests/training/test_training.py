@@ -14,6 +14,8 @@ from safetensors.torch import load_file
 from sentence_transformers import SparseEncoder
 
 from splade_os import SpladeEncoder
+from splade_os.formats.readers.records import RecordReader
+from splade_os.formats.readers.schemas import TRIPLES
 from splade_os.training.data.dataset import survey
 from splade_os.vectors import dot
 from tests.support import toys
@@ -87,7 +89,7 @@ def test_the_best_checkpoint_after_the_ramp_is_kept(cli, toy, file, monkeypatch)
 
 
 def test_held_out_queries_are_never_trained_on(file):
-    data = survey([file], {}, 500)
+    data = survey(RecordReader([file], TRIPLES), 500)
     stream = data.endless(0)
     epochs = [[next(stream) for _ in range(data.size)] for _ in range(2)]
     assert len(data.held_out) >= 5
@@ -155,6 +157,12 @@ def test_ms_marcos_triples_with_a_broken_line(cli, toy, tmp_path):
 def test_refusals_and_stops(cli, toy, file, options, message):
     assert message in cli("train", file, "--base-model", toy, "-o", "out", *options, status=1)
     assert not Path("out/model.safetensors").exists()
+
+
+def test_a_pipe_is_refused(cli, toy, file):
+    assert "cannot come from a pipe" in cli(
+        "train", "-", "--base-model", toy, "-o", "out", stdin=file.read_text(), status=1
+    )
 
 
 def test_the_base_model_is_never_overwritten(cli, toy, file):

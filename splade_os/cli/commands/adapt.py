@@ -1,13 +1,16 @@
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from splade_os.cli import options, training_options
 from splade_os.cli.progress import interruptible
 from splade_os.cli.terminal import print_json, say
-from splade_os.training.defaults import DEFAULT_TEACHER, DRAWN_QUERIES
+from splade_os.training.defaults import DEFAULT_TEACHER, QUERY_COUNT
+
+if TYPE_CHECKING:
+    from splade_os.training.data.corpus import Corpus
 
 
 @click.command("adapt")
@@ -16,7 +19,7 @@ from splade_os.training.defaults import DEFAULT_TEACHER, DRAWN_QUERIES
 @click.option("--queries", type=options.FILE, help="A query log. [default: queries drawn from the documents]")
 @options.text_layout
 @click.option(
-    "--query-count", type=click.IntRange(20), default=DRAWN_QUERIES, show_default=True, help="The most queries to use."
+    "--query-count", type=click.IntRange(20), default=QUERY_COUNT, show_default=True, help="The most queries to use."
 )
 @click.option("--base-model", help="The model to start from. [default: the index's]")
 @click.option("--teacher", default=DEFAULT_TEACHER, show_default=True, help="The cross-encoder that labels.")
@@ -25,25 +28,43 @@ from splade_os.training.defaults import DEFAULT_TEACHER, DRAWN_QUERIES
 @options.as_json
 @training_options.corpus
 def command(
-    *, corpus: Any, output: Path, queries: Path | None, layout: Any, settings: Any, as_json: bool, **asked: Any
+    *,
+    corpus: "Corpus",
+    output: Path,
+    queries: Path | None,
+    layout: dict[str, Any],
+    query_count: int,
+    base_model: str | None,
+    teacher: str,
+    corpus_size: int,
+    settings: dict[str, Any],
+    runtime: dict[str, Any],
+    as_json: bool,
 ) -> None:
     """Fine-tune the model of INDEX on its own documents, with no labels. Run again, it resumes.
 
     Example: splade-os adapt articles -o adapted
     """
     from splade_os.formats.judgments import read_queries
-    from splade_os.training.settings import parse_settings
-
-    parse_settings(**settings)
-    log = [text for text in read_queries(queries, **layout).values() if isinstance(text, str)] if queries else None
     from splade_os.training.adapt import adapt
 
+    log = [text for text in read_queries(queries, **layout).values() if isinstance(text, str)] if queries else None
     with interruptible():
-        record = adapt(corpus, output, queries=log, **asked, **settings)
+        record = adapt(
+            corpus,
+            output,
+            queries=log,
+            query_count=query_count,
+            base_model=base_model,
+            teacher=teacher,
+            corpus_size=corpus_size,
+            **settings,
+            **runtime,
+        )
         (print_json if as_json else lambda each: _print_verdict(each, corpus, output))(record)
 
 
-def _print_verdict(record: dict[str, Any], corpus: Any, output: Path) -> None:
+def _print_verdict(record: dict[str, Any], corpus: "Corpus", output: Path) -> None:
     training_options.print_before_and_after(record)
     say(f"\nThe labels are model-labelled. {record['won']} queries gained and {record['lost']} lost.")
     if not record["recommended"]:

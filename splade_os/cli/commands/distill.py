@@ -1,11 +1,15 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from splade_os.cli import options, training_options
 from splade_os.cli.progress import interruptible
 from splade_os.cli.terminal import note, print_json
+from splade_os.errors import InputError
+
+if TYPE_CHECKING:
+    from splade_os.training.data.corpus import Corpus
 
 
 @click.command("distill")
@@ -19,18 +23,41 @@ from splade_os.cli.terminal import note, print_json
 @training_options.settings
 @options.as_json
 @training_options.corpus
-def command(*, corpus: Any, judged: Any, output: Path, settings: dict[str, Any], as_json: bool, **asked: Any) -> None:
+def command(
+    *,
+    corpus: "Corpus",
+    judged: Any,
+    base_model: str,
+    output: Path,
+    teacher: str | None,
+    negatives: int,
+    corpus_size: int,
+    settings: dict[str, Any],
+    runtime: dict[str, Any],
+    as_json: bool,
+) -> None:
     """Train DistilSPLADE-max on the documents of INDEX, which is only read. Run again, it resumes.
 
     Example: splade-os distill articles --queries q.tsv --qrels train.tsv --base-model my-model -o distilled
     """
-    from splade_os.training.settings import parse_settings
-
-    parse_settings(**settings)
     from splade_os.training.distill import distill
 
+    if "loss" in settings:
+        raise InputError("Each stage of distillation has its own loss. Leave that setting out.")
+    queries, qrels = judged
     with interruptible():
-        record = distill(corpus, judged[0], judged[1], output=output, **asked, **settings)
+        record = distill(
+            corpus,
+            queries,
+            qrels,
+            base_model,
+            output,
+            teacher=teacher,
+            negatives=negatives,
+            corpus_size=corpus_size,
+            **settings,
+            **runtime,
+        )
         (print_json if as_json else training_options.print_before_and_after)(record)
         note(f"The model is in {output}. Use it with --model.")
         if record["after"] and record["retriever"]["nDCG@10"] > record["after"]["nDCG@10"]:

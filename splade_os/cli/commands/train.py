@@ -32,16 +32,11 @@ def command(
 
     Example: splade-os train triples.jsonl --base-model distilbert/distilbert-base-uncased -o my-model
     """
-    from splade_os.encoding.runtime import Runtime
-    from splade_os.training.settings import parse_settings
-
-    # Before torch is imported, so that a typing error is answered at once.
-    parse_settings(**settings)
-    from splade_os.training.engine.loop import is_main_process
+    from splade_os.training.launcher import is_main_process
     from splade_os.training.train import train
 
     with interruptible():
-        record = train(triples, base_model, output, runtime=Runtime(**runtime), layout=layout, **settings)
+        record = train(triples, base_model, output, **settings, **runtime, **layout)
         if is_main_process():
             (print_json if as_json else training_options.print_before_and_after)(record)
             note(f"The model is in {output}. Use it with --model.")

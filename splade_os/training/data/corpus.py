@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 from opensearchpy import OpenSearch
 
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import StoredDocument
-from splade_os.encoding.encoder import SpladeEncoder
+from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.errors import InputError
 from splade_os.formats.documents import require_text_fields, text_of
 from splade_os.index import queries
@@ -30,6 +29,8 @@ _PAGE, _QUERIES_A_REQUEST = 500, 32
 
 @dataclass(frozen=True)
 class Corpus:
+    """An index as training sees it: texts by id, and a search for negatives. Get one with `Corpus.open`."""
+
     cluster: Cluster
     name: str
     text_fields: list[str]
@@ -37,16 +38,50 @@ class Corpus:
     sparse: SparseIndex | None = None
 
     @classmethod
-    def of(cls, index: SparseIndex) -> "Corpus":
+    def of(cls, index: "SparseIndex | Corpus") -> "Corpus":
+        """Return the corpus of an open index, with that index's text fields. A corpus is returned as it is."""
+        if not isinstance(index, SparseIndex):
+            return index
         return cls(index.cluster.for_job(), index.name, index.field.text_fields, index.snapshot.lexical_fields, index)
 
     @classmethod
-    def open(cls, client: OpenSearch, name: str, text_fields: Sequence[str] = (), **opening: Any) -> "Corpus":
-        """The index needs no vectors. `opening` is as for `SparseIndex.open`."""
-        cluster = Cluster(client)
+    def open(
+        cls,
+        client: OpenSearch,
+        name: str,
+        text_fields: Sequence[str] = (),
+        *,
+        field: str | None = None,
+        model: Location | None = None,
+        device: str | None = None,
+        threads: int | None = None,
+        trust_remote_code: bool = False,
+    ) -> "Corpus":
+        """Open any index for mining or training, whether or not it has SPLADE vectors.
+
+        Args:
+            client: The cluster's client.
+            name: An index, an alias or a pattern.
+            text_fields: The fields that hold the text. By default those of the vector field, else the title and body.
+            field: The vector field to search. By default the index's default field, if it has one.
+            model: Where that field's model lies on this machine, if not where the index says.
+            device: Where queries are encoded: `cpu`, `cuda`, `cuda:N` or `mps`. By default a GPU if there is one.
+            threads: CPU threads. By default all that this process may use.
+            trust_remote_code: Run code that comes with the checkpoint.
+        """
+        text_fields = [text_fields] if isinstance(text_fields, str) else text_fields
+        cluster, sparse = Cluster(client), None
         indexes = catalog.read_indexes(cluster, name)
-        has_vectors = opening.get("field") or any(index.meta.fields for index in indexes)
-        sparse = SparseIndex.open(client, name, **opening) if has_vectors else None
+        if field or any(index.meta.fields for index in indexes):
+            sparse = SparseIndex.open(
+                client,
+                name,
+                field=field,
+                model=model,
+                device=device,
+                threads=threads,
+                trust_remote_code=trust_remote_code,
+            )
         if sparse and not text_fields:
             return cls.of(sparse)
         found = installation.source_fields(cluster, name, indexes)
@@ -55,7 +90,7 @@ class Corpus:
         return cls(cluster.for_job(), name, paths, paths, sparse)
 
     def search(self, texts: Sequence[str], depth: int, mode: str) -> list[list[str]]:
-        """The ids of each query's best documents."""
+        """Return the ids of each query's top `depth` documents. `mode` is `bm25`, `sparse` or `hybrid`."""
         if mode == "bm25":
             clauses = (queries.bm25_query(text, self.lexical_fields) for text in texts)
             bodies = (queries.search_request(clause, depth) | {"_source": False} for clause in clauses)
@@ -66,7 +101,7 @@ class Corpus:
         return [[hit.id for hit in hits] for hits in self.sparse.search_many(texts, depth, mode=mode, fields=[])]
 
     def texts(self, ids: Iterable[str]) -> dict[str, str]:
-        """Of those documents that exist and have any."""
+        """Return the texts of these documents by id, leaving out any that are missing or have no text."""
         found: dict[str, str] = {}
         for part in chunks(dict.fromkeys(ids), _PAGE):
             body = {"query": {"ids": {"values": part}}, "size": _PAGE, "_source": self.text_fields}
@@ -74,13 +109,13 @@ class Corpus:
         return found
 
     def sample(self, size: int, seed: int) -> dict[str, str]:
-        """Texts by id, in random order: all of them, if there are no more than `size`."""
+        """Return up to `size` texts by id, in a random order that `seed` fixes."""
         hits = shuffled(self.cluster, self.name, source=self.text_fields, seed=seed, page_size=_PAGE)
         return dict(islice(self._texts(hits), size))
 
     @contextmanager
     def temporary(self, texts: dict[str, str], encoder: SpladeEncoder, name: str) -> Iterator["Corpus"]:
-        """These texts in an index of their own on the same cluster, with the vectors of `encoder`."""
+        """Encode `texts` into a new index `name` on the same cluster, which is deleted when the block ends."""
         field_encoder = FieldEncoder(VectorField("splade", ["text"], encoder.config), lambda: encoder)
         documents = ({"id": key, "text": text} for key, text in texts.items())
         with temporary_index(self.cluster, name, field_encoder, documents) as index:

@@ -4,14 +4,14 @@ import hashlib
 import logging
 import random
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
-from pathlib import Path
 
 from splade_os.errors import InputError
 from splade_os.formats.documents import to_json
-from splade_os.formats.triples import Triple, read_triples
+from splade_os.formats.readers.records import RecordReader
+from splade_os.formats.triples import Triple, triples_of
 from splade_os.streams import chunks
 
 log = logging.getLogger(__name__)
@@ -25,19 +25,18 @@ _ERRORS_SHOWN = 5
 
 @dataclass
 class TrainingData:
-    """Made by `survey`. Only the held-out triples stay in memory."""
+    """The triples of a run, as `survey` found them. Only the held-out ones stay in memory; `size` counts the rest."""
 
-    files: Sequence[Path]
-    layout: dict[str, str]
+    reader: RecordReader
     size: int = 0
     has_margins: bool = True
     digest: str = ""
     held_out: dict[str, list[Triple]] = field(default_factory=dict)
 
     def endless(self, seed: int) -> Iterator[Triple]:
-        """Epoch after epoch. The order depends on the seed alone, so that a resumed run sees the same."""
+        """Yield the training triples, epoch after epoch. The seed fixes the order, so a resumed run sees the same."""
         for epoch in count():
-            rng, triples = random.Random(f"{seed}-{epoch}"), read_triples(self.files, **self.layout)
+            rng, triples = random.Random(f"{seed}-{epoch}"), triples_of(self.reader)
             kept = (each for each in triples if isinstance(each, Triple) and each.query not in self.held_out)
             chunk = None
             for chunk in chunks(kept, _SHUFFLED_TRIPLES, _SHUFFLED_CHARACTERS, _characters):
@@ -51,10 +50,12 @@ def _characters(triple: Triple) -> int:
     return len(triple.positive) + len(triple.negative)
 
 
-def survey(files: Sequence[Path], layout: dict[str, str], most_held_out: int) -> TrainingData:
-    """One pass that counts, checks and splits. A query is on one side only."""
-    data, digest, broken, set_aside = TrainingData(files, layout), hashlib.sha256(), 0, 0
-    for triple in read_triples(files, **layout):
+def survey(reader: RecordReader, most_held_out: int) -> TrainingData:
+    """Read the triples once to count and check them, and hold out all triples of up to `most_held_out` queries."""
+    if not reader.can_be_read_again:
+        raise InputError("Training reads its triples more than once, so they cannot come from a pipe. Give a file.")
+    data, digest, broken, set_aside = TrainingData(reader), hashlib.sha256(), 0, 0
+    for triple in triples_of(reader):
         if isinstance(triple, InputError):
             broken += 1
             if broken <= _ERRORS_SHOWN:

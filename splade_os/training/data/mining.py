@@ -7,43 +7,62 @@ from collections.abc import Iterator, Mapping
 from splade_os.errors import InputError
 from splade_os.formats.judgments import Qrels
 from splade_os.formats.triples import Triple
+from splade_os.index.sparse_index import SparseIndex
 from splade_os.streams import chunks
 from splade_os.training.data.corpus import Corpus
-from splade_os.training.defaults import DEPTH, NEGATIVES
+from splade_os.training.defaults import MINING_DEPTH, NEGATIVES
 from splade_os.vectors import Query
 
 log = logging.getLogger(__name__)
 
 _QUERIES_AT_ONCE = 128
-# Some of those drawn may turn out to be copies of a positive.
+# Some of the sampled negatives may turn out to be copies of a positive.
 _SPARE = 2
 
 
 def mine(
-    corpus: Corpus,
+    index: SparseIndex | Corpus,
     queries: Mapping[str, Query],
     qrels: Qrels,
     *,
     mode: str = "bm25",
     negatives: int = NEGATIVES,
-    depth: int = DEPTH,
+    depth: int = MINING_DEPTH,
     seed: int = 0,
     candidates: Corpus | None = None,
 ) -> Iterator[Triple]:
-    """For each positive, `negatives` triples drawn from its query's top `depth`, in `candidates` if that is given."""
-    judged = _relevant_by_text(queries, qrels)
+    """Make training triples from judged queries, with hard negatives from a search of the index.
+
+    A negative is never a document judged relevant to the query's text, nor a copy of one.
+
+    Args:
+        index: The index to search. It is only read. If it has no SPLADE vectors, pass a `Corpus`.
+        queries: Each query's text by id, as from `read_queries`.
+        qrels: The judgments, as from `read_qrels`. Any grade above zero is relevant.
+        mode: The search that finds the negatives: `bm25`, `sparse` or `hybrid`.
+        negatives: Triples for each relevant document.
+        depth: The negatives are picked at random from this many top hits.
+        seed: The seed of that choice.
+        candidates: Another index to take the negatives from.
+
+    Returns:
+        The triples, made as they are consumed. Pass them to `write_triples`.
+    """
+    if negatives < 1 or depth < 1:
+        raise InputError("negatives and depth must each be at least 1.")
+    corpus, judged = Corpus.of(index), _relevant_by_text(queries, qrels)
     rng, candidates, unused = random.Random(seed), candidates or corpus, 0
     for batch in chunks(judged, _QUERIES_AT_ONCE):
         positives = corpus.texts(key for text in batch for _, key in judged[text])
-        drawn = {}
+        sampled = {}
         for text, ranking in zip(batch, candidates.search(batch, depth, mode), strict=True):
             relevant = {key for _, key in judged[text]}
             others = [key for key in ranking if key not in relevant]
-            drawn[text] = [rng.sample(others, min(len(others), negatives + _SPARE)) for _ in judged[text]]
-        texts = candidates.texts(key for lists in drawn.values() for keys in lists for key in keys)
+            sampled[text] = [rng.sample(others, min(len(others), negatives + _SPARE)) for _ in judged[text]]
+        texts = candidates.texts(key for lists in sampled.values() for keys in lists for key in keys)
         for text in batch:
             answers = {_plain(positives[key]) for _, key in judged[text] if key in positives}
-            for (query_id, positive), keys in zip(judged[text], drawn[text], strict=True):
+            for (query_id, positive), keys in zip(judged[text], sampled[text], strict=True):
                 usable = [key for key in keys if key in texts and _plain(texts[key]) not in answers]
                 unused += not (usable and positive in positives)
                 for key in usable[:negatives] if positive in positives else ():

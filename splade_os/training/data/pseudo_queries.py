@@ -1,9 +1,11 @@
-"""Queries drawn from the documents themselves."""
+"""Pseudo-queries: a few words picked from a document, for training without real queries."""
 
 import random
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
+
+from splade_os.index.sampling import word_span
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
 _SHORTEST, _LONGEST = 12, 250
@@ -14,6 +16,8 @@ _SPAN_WORDS = (3, 10)
 
 
 class PseudoQuery(NamedTuple):
+    """A query, and the id of the document that it came from. A query from a log has no `source` or `rest`."""
+
     query: str
     source: str
     # The document without the query's sentence. With it, matching the words alone would do.
@@ -21,13 +25,13 @@ class PseudoQuery(NamedTuple):
 
 
 def draw_pseudo_queries(documents: Mapping[str, str], seed: int) -> Iterator[PseudoQuery]:
-    """Distinct runs of a few words: one from each document, and then the next."""
+    """Yield distinct pseudo-queries, taking one from every document before a second from any."""
     rng, seen = random.Random(seed), set[str]()
     for key, text in [*documents.items()] * _MOST_OF_A_DOCUMENT:
-        drawn = _draw(key, text, rng)
-        if drawn and drawn.query not in seen:
-            seen.add(drawn.query)
-            yield drawn
+        candidate = _draw(key, text, rng)
+        if candidate and candidate.query not in seen:
+            seen.add(candidate.query)
+            yield candidate
 
 
 def _draw(key: str, text: str, rng: random.Random) -> PseudoQuery | None:
@@ -35,6 +39,5 @@ def _draw(key: str, text: str, rng: random.Random) -> PseudoQuery | None:
     if not sentences:
         return None
     sentence = rng.choice(sentences)
-    words, length = sentence.split(), rng.randint(*_SPAN_WORDS)
-    query = " ".join(words[rng.randint(0, max(0, len(words) - length)) :][:length])[:_LONGEST]
+    query = word_span(sentence, rng, *_SPAN_WORDS)[:_LONGEST]
     return PseudoQuery(query, key, text.replace(sentence, "", 1).strip() or text)

@@ -19,6 +19,7 @@ from splade_os.encoding.runtime import Runtime, best_device, usable_cores
 from splade_os.errors import InputError, TrainingError
 from splade_os.formats.triples import Triple
 from splade_os.training.data.dataset import TrainingData
+from splade_os.training.launcher import is_main_process
 from splade_os.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -30,35 +31,32 @@ History = list[dict[str, float]]
 
 
 class Objective(Protocol):
+    """What `fit` trains: a model, its loss and its checks. No checkpoint before `first_step_to_keep` is chosen."""
+
     model: Any
     first_step_to_keep: int
 
-    def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> tuple[Tensor, dict[str, Tensor]]: ...
+    def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the loss of a batch, and the figures to log. `wrapper` runs the model across processes."""
 
     def validate(self, held_out: dict[str, list[Triple]]) -> dict[str, float]:
-        """The first figure is the one to choose a checkpoint by."""
+        """Measure the model on the held-out triples. The first figure chooses the checkpoint; higher is better."""
 
     def check(self, figures: dict[str, float], step: int) -> None:
         """Raise if the run cannot end well."""
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FitResult:
+    """The best checkpoint of a run, its step, and every figure that was logged."""
+
     checkpoint: Path
     step: int
     history: History
 
 
-def process_count() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1))
-
-
-def is_main_process() -> bool:
-    return int(os.environ.get("RANK", 0)) == 0
-
-
-def fit(objective: Objective, data: TrainingData, settings: Settings, folder: Path, runtime: Runtime) -> Fitted:
-    """Goes on from the last whole checkpoint in `folder`, and returns the best."""
+def fit(objective: Objective, data: TrainingData, settings: Settings, folder: Path, runtime: Runtime) -> FitResult:
+    """Train, resuming from the last whole checkpoint in `folder`, and return the best checkpoint."""
     trainer = _Trainer(objective, data, _arguments(settings, folder, runtime, bool(data.held_out)))
     last, state = last_checkpoint(folder)
     if last:
@@ -75,11 +73,11 @@ def fit(objective: Objective, data: TrainingData, settings: Settings, folder: Pa
         state = trainer.state
     trainer.accelerator.wait_for_everyone()
     step = state.best_global_step or state.global_step
-    return Fitted(folder / f"checkpoint-{step}", step, state.log_history)
+    return FitResult(folder / f"checkpoint-{step}", step, state.log_history)
 
 
 def last_checkpoint(folder: Path) -> tuple[Path | None, Any]:
-    """The state is written last, so a checkpoint that was cut off has none that can be read."""
+    """Return the last whole checkpoint and its state. The state is written last, so one that was cut off has none."""
     for file in sorted(folder.glob("checkpoint-*/trainer_state.json"), key=_step, reverse=True):
         try:
             return file.parent, transformers.TrainerState.load_from_json(file)
@@ -181,7 +179,7 @@ class _Trainer(transformers.Trainer):  # type: ignore[misc]
         self.model.eval()
         with torch.no_grad(), self.accelerator.autocast():
             figures = self._objective.validate(self._held_out)
-        self._tell(f"Step {step:,}, held out", figures)
+        self._report(f"Step {step:,}, held out", figures)
         return {f"validation_{name}": value for name, value in figures.items()} | {"step": step}
 
     def log(self, logs: dict[str, float], *_: Any, **__: Any) -> None:
@@ -194,7 +192,7 @@ class _Trainer(transformers.Trainer):  # type: ignore[misc]
         left = round((time.monotonic() - self._logged_at) / batches * (self.args.max_steps - step) / 60)
         self._figures.clear()
         self._logged_at = time.monotonic()
-        self._tell(f"Step {step:,} of {self.args.max_steps:,} ({left:,} min left)", figures)
+        self._report(f"Step {step:,} of {self.args.max_steps:,} ({left:,} min left)", figures)
         self._record(figures | {"step": step})
         if not all(map(math.isfinite, figures.values())):
             raise TrainingError(f"The loss is no longer finite at step {step}. Lower the learning rate.")
@@ -205,6 +203,6 @@ class _Trainer(transformers.Trainer):  # type: ignore[misc]
         self.state.log_history += [self.before, figures] if self.before else [figures]
         self.before = None
 
-    def _tell(self, heading: str, figures: dict[str, float]) -> None:
+    def _report(self, heading: str, figures: dict[str, float]) -> None:
         if is_main_process():
             log.info("%s: %s", heading, ", ".join(f"{name} {value:.4g}" for name, value in figures.items()))

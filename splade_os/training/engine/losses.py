@@ -17,18 +17,20 @@ def ranking_loss(queries: Tensor, positives: Tensor, negatives: Tensor, relevant
 
 
 def margin_mse(queries: Tensor, positives: Tensor, negatives: Tensor, margins: Tensor) -> Tensor:
-    """`margins` is the teacher's score of the positive less that of the negative."""
+    """The mean squared error between the model's margins and the teacher's."""
     return ((queries * (positives - negatives)).sum(1) - margins).square().mean()
 
 
 def flops(vectors: Tensor) -> Tensor:
+    """The FLOPS regulariser: the sum of each token's squared mean weight."""
     return vectors.mean(0).square().sum()
 
 
 def l1(vectors: Tensor) -> Tensor:
+    """The L1 regulariser: the mean of each vector's total weight."""
     return vectors.sum(1).mean()
 
 
 def ramp(step: int, steps: int) -> float:
-    """The share of each lambda that applies at this step."""
+    """Return the share of each lambda that applies at `step`. It grows quadratically until `steps`."""
     return min(1.0, step / steps) ** 2 if steps else 1.0

@@ -21,6 +21,8 @@ _RAMPS_OF_PATIENCE, _STEPS_OF_PATIENCE = 1.5, 50
 
 
 class SpladeObjective:
+    """The `Objective` of a SPLADE model: a ranking or MarginMSE loss, plus the sparsity penalty."""
+
     def __init__(self, student: Student, settings: Settings):
         self.model = student.masked_lm
         self._student = student
@@ -29,7 +31,7 @@ class SpladeObjective:
         self.first_step_to_keep = round(settings.ramp * (settings.steps or 0))
 
     def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> tuple[Tensor, dict[str, Tensor]]:
-        """The total, and the figures to log."""
+        """Return the total loss of a batch, and the figures to log."""
         settings, texts = self._settings, [each.positive for each in batch] + [each.negative for each in batch]
         queries, documents = self._student.vectors([each.query for each in batch], texts, wrapper)
         positives, negatives = documents.chunk(2)
@@ -47,7 +49,7 @@ class SpladeObjective:
         return fit + sparsity, figures | {"query_terms": _terms(queries), "document_terms": _terms(documents)}
 
     def validate(self, held_out: dict[str, list[Triple]]) -> dict[str, float]:
-        """Each held-out query ranks the documents of all of them."""
+        """Measure ranking and sparsity. Each held-out query ranks the documents of all held-out triples."""
         texts = list(
             dict.fromkeys(text for each in held_out.values() for t in each for text in (t.positive, t.negative))
         )
@@ -73,6 +75,7 @@ class SpladeObjective:
         }
 
     def check(self, figures: dict[str, float], step: int) -> None:
+        """Raise a `TrainingError` if the vectors have become empty, or stay too dense to search."""
         for kind in ("document", "query") if self._student.expands_queries else ("document",):
             if (terms := figures[f"{kind}_terms"]) < 0.5:
                 raise TrainingError(
@@ -88,7 +91,7 @@ class SpladeObjective:
 
 
 def known_pairs(batch: Sequence[Triple]) -> Tensor:
-    """[i, j]: whether any triple of the batch pairs query i with positive j."""
+    """Return a matrix whose [i, j] says whether any triple of the batch pairs query i with positive j."""
     pairs = {(each.query, each.positive) for each in batch}
     return torch.tensor([[(row.query, column.positive) in pairs for column in batch] for row in batch])
 

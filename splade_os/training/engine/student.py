@@ -17,7 +17,7 @@ _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 256, 8192
 
 
 class Student:
-    """`base` gives the weights to start from, the head and the query side. Texts are cut at one window."""
+    """A trainable copy of `base`, with its pooling and query mode. It reads the first window of each text."""
 
     def __init__(self, base: SpladeEncoder):
         source = base.document_model
@@ -37,10 +37,11 @@ class Student:
 
     @property
     def expands_queries(self) -> bool:
+        """Whether queries go through the model, and so are trained too."""
         return self.config.query_mode == "expand"
 
     def vectors(self, queries: Sequence[str], documents: Sequence[str], wrapper: Any = None) -> tuple[Tensor, Tensor]:
-        """`wrapper` runs the model across processes."""
+        """Encode queries and documents as dense (text, token) tensors. `wrapper` runs the model across processes."""
         if not self.expands_queries:
             return self._literal(queries), self._expanded(documents, wrapper)
         both = self._expanded([*queries, *documents], wrapper)

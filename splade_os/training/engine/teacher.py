@@ -1,4 +1,4 @@
-"""The cross-encoder that scores a query with a document: loading, scoring and training one."""
+"""The cross-encoder that scores a query with a document."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from splade_os.encoding.checkpoint.files import ModelFiles
-from splade_os.encoding.checkpoint.layout import Tower, read_checkpoint
+from splade_os.encoding.checkpoint.layout import Tower
 from splade_os.encoding.encoder import Location
 from splade_os.encoding.runtime import Runtime, best_device, usable_cores
 from splade_os.encoding.torch.model import load_model
@@ -20,11 +20,7 @@ from splade_os.errors import ModelError
 from splade_os.formats.triples import Triple
 from splade_os.streams import chunks, overlapped
 from splade_os.training.defaults import DEFAULT_TEACHER
-from splade_os.training.engine.loop import fit
-from splade_os.training.output.runs import RunFolder
 from splade_os.training.output.saving import load_tokenizer
-from splade_os.training.settings import Settings
-from splade_os.training.train import planned
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +29,7 @@ _GPU_PAIRS = 256
 
 
 class Teacher:
-    """It also serves as the objective of its own training."""
+    """A cross-encoder with one score. It is also the `Objective` of its own training."""
 
     first_step_to_keep = 0
 
@@ -44,6 +40,7 @@ class Teacher:
 
     @classmethod
     def load(cls, name: Location, runtime: Runtime) -> "Teacher":
+        """Load a trained cross-encoder from the hub or a folder."""
         tower = Tower(ModelFiles(name))
         model, missing = load_model(transformers.AutoModelForSequenceClassification, tower, runtime.trust_remote_code)
         if missing or model.config.num_labels != 1:
@@ -51,8 +48,20 @@ class Teacher:
         torch.set_num_threads(runtime.threads or usable_cores())
         return cls(tower, model.to(runtime.device or best_device()), runtime)
 
+    @classmethod
+    def untrained(cls, tower: Tower, seed: int, runtime: Runtime) -> "Teacher":
+        """Put a new scoring head on a language model."""
+        transformers.set_seed(seed)
+        kind = transformers.AutoModelForSequenceClassification
+        return cls(tower, load_model(kind, tower, runtime.trust_remote_code, num_labels=1)[0], runtime)
+
+    def save(self, checkpoint: Path, folder: Path) -> None:
+        """Write the weights of a training checkpoint, and the tokenizer, as a model folder."""
+        type(self.model).from_pretrained(checkpoint).save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
     def scores(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
-        """A pair that comes twice is scored once."""
+        """Score pairs of query and document. A pair that comes twice is scored once."""
         distinct = sorted(dict.fromkeys(pairs), key=lambda pair: len(pair[0]) + len(pair[1]))
         on_cpu, threads = self.model.device.type == "cpu", torch.get_num_threads()
         batches = map(self._inputs, chunks(distinct, 1 if on_cpu else _GPU_PAIRS))
@@ -69,16 +78,19 @@ class Teacher:
         return [known[pair] for pair in pairs]
 
     def with_margins(self, triples: Iterable[Triple]) -> Iterator[Triple]:
+        """Return the triples, each with the positive's score minus the negative's as its margin."""
         triples = list(triples)
         scores = self.scores(_pairs(triples))
         return (replace(each, margin=round(scores[2 * at] - scores[2 * at + 1], 4)) for at, each in enumerate(triples))
 
     def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the pairwise logistic loss, and the figures to log."""
         positive, negative = (wrapper or self.model)(**self._inputs(_pairs(batch))).logits.float().view(-1, 2).T
         loss = torch.nn.functional.softplus(negative - positive).mean()
         return loss, {"ranking_loss": loss}
 
     def validate(self, held_out: dict[str, list[Triple]]) -> dict[str, float]:
+        """Measure the share of held-out triples whose positive scores higher."""
         scored = list(self.with_margins(triple for triples in held_out.values() for triple in triples))
         return {"accuracy": sum((triple.margin or 0) > 0 for triple in scored) / len(scored)}
 
@@ -95,19 +107,3 @@ class Teacher:
 
 def _pairs(triples: Iterable[Triple]) -> list[tuple[str, str]]:
     return [(each.query, text) for each in triples for text in (each.positive, each.negative)]
-
-
-def train_teacher(triples: Path, base_model: Location, output: Path, settings: Settings, runtime: Runtime) -> Path:
-    tower = read_checkpoint(base_model).documents
-    data, chosen = planned([triples], {}, settings, tower)
-    run = RunFolder(output, "training", [tower.fingerprint, chosen, data.digest])
-    if not run.finished():
-        run.claim()
-        transformers.set_seed(settings.seed)
-        kind = transformers.AutoModelForSequenceClassification
-        teacher = Teacher(tower, load_model(kind, tower, runtime.trust_remote_code, num_labels=1)[0], runtime)
-        fitted = fit(teacher, data, chosen, run.work, runtime)
-        type(teacher.model).from_pretrained(fitted.checkpoint).save_pretrained(output)
-        teacher.tokenizer.save_pretrained(output)
-        run.finish({"step": fitted.step, "history": fitted.history})
-    return output

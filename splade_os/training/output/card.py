@@ -12,7 +12,8 @@ _PANELS = {"loss": "_loss", "terms": "_terms", "held-out quality": "@10"}
 _TALLEST_LINEAR = {"loss": 50, "terms": 2000, "held-out quality": 1}
 
 
-def write_card(folder: Path, record: dict[str, Any]) -> None:
+def write_card(folder: Path, record: dict[str, Any], model_labelled: bool) -> None:
+    """Write the model card from the contents of `training.json`. `model_labelled` is about the triples."""
     before, after = record["before"], record["after"]
     lines = [
         "---\nlibrary_name: sentence-transformers\npipeline_tag: feature-extraction",
@@ -20,6 +21,7 @@ def write_card(folder: Path, record: dict[str, Any]) -> None:
         f"Trained with splade_os from `{record['base_model']}`, on {record['triples']:,} triples. The licences of",
         f"that model and of the data apply to it. The checkpoint of step {record['step']:,} was kept.\n",
         "Give this folder to `splade-os backfill --model`, or to sentence-transformers' `SparseEncoder`.\n",
+        *(["The triples that it learnt from are model-labelled: a cross-encoder judged them.\n"] * model_labelled),
         *(["The margins that it learnt from are model-labelled.\n"] if record["settings"]["loss"] != "ranking" else []),
         "| Setting | Value |\n|---|---|",
         *(f"| {key} | {value} |" for key, value in (record["head"] | record["settings"]).items() if value is not None),
@@ -34,6 +36,7 @@ def write_card(folder: Path, record: dict[str, Any]) -> None:
 
 
 def plot_history(history: History, file: Path) -> None:
+    """Plot the losses, the terms per vector and the held-out quality, step by step."""
     figure = Figure(figsize=(13, 3.8), layout="constrained")
     names = dict.fromkeys(name for entry in history for name in entry)
     for panel, (title, ending) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):

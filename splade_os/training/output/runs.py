@@ -14,7 +14,10 @@ WORK = "work"
 
 
 class RunFolder:
-    """Unfinished work lies in `work/NAME`. `NAME.json` is written last, and marks the run as finished."""
+    """The output folder of a run, which is identified by a digest of its `inputs`.
+
+    Unfinished work lies in `work/NAME`. `NAME.json` is written last, and marks the run as finished.
+    """
 
     def __init__(self, folder: Path, name: str, inputs: Any):
         self.path = folder
@@ -23,10 +26,12 @@ class RunFolder:
         self._claim = self.work / f"{self._identity}.run"
 
     def finished(self) -> dict[str, Any] | None:
+        """Return the record of this run if it has finished, else None."""
         record = read_json(self._record) if self._record.is_file() else None
         return record if isinstance(record, dict) and record.get("run") == self._identity else None
 
     def claim(self) -> None:
+        """Take the folder for this run. Refuses one that holds other files, or another run's unfinished work."""
         if self._claim.exists():
             return
         if self.path.exists() and (not self.path.is_dir() or any(each.name != WORK for each in self.path.iterdir())):
@@ -43,6 +48,7 @@ class RunFolder:
         self._claim.touch()
 
     def finish(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Write the record, delete the work files, and return the record as stored."""
         with create(self._record) as file:
             file.write(msgspec.json.format(msgspec.json.encode({**record, "run": self._identity})))
         shutil.rmtree(self.work)

@@ -18,12 +18,14 @@ _SILENT_BIAS = -100.0
 
 
 def load_tokenizer(tower: Tower, trust_remote_code: bool) -> Any:
+    """Load a checkpoint's tokenizer as a transformers object, which can save itself."""
     return transformers.AutoTokenizer.from_pretrained(
         tower.files.folder, subfolder=tower.folder, trust_remote_code=trust_remote_code
     )
 
 
 def save_model(student: Student, checkpoint: Path, folder: Path) -> None:
+    """Write the weights of a training checkpoint to `folder`, in sentence-transformers' layout."""
     source, config = student.base.document_model, student.config
     model = type(student.masked_lm).from_pretrained(checkpoint)
     if (bias := model.get_output_embeddings().bias) is not None:

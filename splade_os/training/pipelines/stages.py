@@ -1,4 +1,4 @@
-"""The steps that distillation and adaptation share. Each leaves a file, and is passed over once that exists."""
+"""The steps that distillation and adaptation share. Each leaves a file, and is skipped once that exists."""
 
 import logging
 import uuid
@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from splade_os.encoding.checkpoint.files import read_json
-from splade_os.errors import InputError
 from splade_os.formats.documents import to_json
 from splade_os.formats.files import create
+from splade_os.formats.readers.records import RecordReader
+from splade_os.formats.readers.schemas import TRIPLES
 from splade_os.formats.triples import Triple, read_triples, write_triples
 from splade_os.streams import chunks
-from splade_os.training.engine.loop import process_count
+from splade_os.training.data.dataset import TrainingData, survey
 from splade_os.training.engine.teacher import Teacher
+from splade_os.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +23,7 @@ _TRIPLES_A_PART = 1000
 
 
 def saved(file: Path, make: Callable[[], Any]) -> Any:
+    """Return the JSON in `file`, first writing it from `make()` if the file does not exist."""
     if not file.exists():
         content = to_json(make())
         with create(file) as output:
@@ -29,17 +32,24 @@ def saved(file: Path, make: Callable[[], Any]) -> Any:
 
 
 def saved_triples(file: Path, make: Callable[[], Iterable[Triple]]) -> Path:
+    """Write `file` from `make()` unless it exists, and return its path."""
     if not file.exists():
         log.info("%s triples are in %s.", f"{write_triples(file, make()):,}", file.name)
     return file
 
 
 def triples_in(files: list[Path]) -> Iterator[Triple]:
+    """Yield the triples that an earlier step wrote."""
     return (each for each in read_triples(files) if isinstance(each, Triple))
 
 
+def training_data(files: list[Path], settings: Settings) -> TrainingData:
+    """Count and split the triples that an earlier step wrote."""
+    return survey(RecordReader(files, TRIPLES), settings.validation_queries)
+
+
 def labelled(triples: Path, teacher: Teacher) -> list[Path]:
-    """The triples with the teacher's margins, in parts, so that little is lost to an interruption."""
+    """Add the teacher's margins to the triples. The result is in several files, so an interruption loses little."""
     parts, done = [], 0
     for chunk in chunks(triples_in([triples]), _TRIPLES_A_PART):
         done += len(chunk)
@@ -51,10 +61,5 @@ def labelled(triples: Path, teacher: Teacher) -> list[Path]:
 
 
 def temporary_name(work: Path) -> str:
-    """The same each time the run is resumed, so that an index left by a killed run is taken over and removed."""
+    """Name the run's temporary index. A resumed run gets the same name, and so removes what a killed run left."""
     return saved(work / "temporary-index.json", lambda: f"splade-os-mining-{uuid.uuid4().hex[:12]}")
-
-
-def require_one_process(verb: str) -> None:
-    if process_count() > 1:
-        raise InputError(f"`{verb}` runs in one process. Start it without a launcher; only `train` takes one.")
