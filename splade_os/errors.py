@@ -29,6 +29,10 @@ class IndexStateError(SpladeError):
     """The index is not in a state that allows the operation."""
 
 
+class IndexGoneError(IndexStateError):
+    """The index was deleted or replaced while a job wrote to it."""
+
+
 class WriteBlockedError(IndexStateError):
     """The index takes no writes."""
 

@@ -88,6 +88,17 @@ def encoded(monkeypatch):
     return texts
 
 
+@pytest.fixture
+def quick_rereads(monkeypatch):
+    """Searchers and jobs notice a change of the mappings at once."""
+    monkeypatch.setattr("splade_os.index.mapping.snapshot.REREAD_SECONDS", 0)
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr("splade_os.cluster.bulk.writer._BATCH_DOCUMENTS", 25)
+
+
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

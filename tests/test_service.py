@@ -1,10 +1,17 @@
 import pytest
 import requests
+from fastapi.testclient import TestClient
 
 from splade_os import SparseIndex
 from splade_os.cluster.local import is_taken
-from tests.support.indexes import eventually, ids, spawn
+from splade_os.service import create_app
+from tests.support.indexes import eventually, ids, owned_index, spawn
+from tests.support.jobs import PETS, backfilled
 from tests.support.servers import free_port
+
+
+def _nested(levels):
+    return '{"bool": {"must": ' * levels + '{"match_all": {}}' + "}}" * levels
 
 
 @pytest.mark.one_server
@@ -38,3 +45,49 @@ def test_the_service(client, url, name, encoder):
             assert requests.get(f"{base}/docs", timeout=30).ok
         finally:
             service.terminate()
+
+
+@pytest.fixture
+def service(client, name, encoder):
+    """Serves the alias `name`."""
+    owned_index(client, f"{name}-a", PETS)
+    client.indices.put_alias(index=f"{name}-a", name=name)
+    backfilled(client, name, encoder)
+    return TestClient(create_app(SparseIndex.open(client, name)), raise_server_exceptions=False)
+
+
+@pytest.mark.one_server
+@pytest.mark.parametrize("route", ["query", "request"])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        r'"filter": {"term": {"tag": "\ud800"}}',
+        r'"filter": {"term": {"\ud800": 1}}',
+        '"filter": {"term": {"n": NaN}}',
+        '"filter": {"term": {"n": 1e999}}',
+        r'"\ud800": 1',
+        r'"query_mode": "\ud800"',
+        *(f'"filter": {_nested(levels)}' for levels in (150, 300, 30_000)),
+    ],
+    ids=lambda rest: rest[:30],
+)
+def test_a_request_that_cannot_be_answered_is_the_callers_fault(service, route, rest):
+    answer = service.post(route, content=f'{{"text": "cats", {rest}}}', headers={"content-type": "application/json"})
+    assert answer.status_code in (400, 422)
+    assert answer.json()["detail"]
+
+
+@pytest.mark.one_server
+def test_health_and_queries_fail_while_the_alias_has_no_vectors(client, name, encoder, service, quick_rereads):
+    def statuses():
+        return service.get("health").status_code, service.post("query", json={"text": "cats"}).status_code
+
+    assert statuses() == (200, 200)
+    owned_index(client, f"{name}-b", PETS)
+    client.indices.put_alias(index=f"{name}-b", name=name)
+    assert statuses() == (503, 200)
+    assert f"{name}-b" in service.get("health").json()["detail"]
+    client.indices.delete_alias(index=f"{name}-a", name=name)
+    assert statuses() == (503, 503)
+    backfilled(client, name, encoder)
+    assert statuses() == (200, 200)

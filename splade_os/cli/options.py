@@ -31,7 +31,7 @@ def group(name: str, options: dict[str, dict[str, Any]], build: Callable[..., An
         @functools.wraps(command)
         def run(**arguments: Any) -> Any:
             values = {key: arguments.pop(key) for key in options}
-            given = {key: value for key, value in values.items() if value is not None}
+            given = {key: value for key, value in values.items() if value not in (None, ())}
             return command(**arguments, **{name: build(**given)})
 
         for key, settings in reversed(options.items()):
@@ -49,7 +49,10 @@ def _connect(**given: Any) -> "OpenSearch":
 
 
 _CONNECTION: dict[str, dict[str, Any]] = {
-    "url": {"help": "The cluster. [default: http://localhost:9200]"},
+    "url": {
+        "multiple": True,
+        "help": "The cluster. Repeat it, or use commas, for several nodes. [default: localhost:9200]",
+    },
     "user": {"help": "User for basic authentication."},
     "password": {"help": "Password. Prefer the variable: other users can see a command line."},
     "api_key": {"help": "API key, encoded or as id:secret."},
@@ -191,7 +194,7 @@ versioning = click.option(
     type=click.Choice(["keep", "internal"]),
     default="keep",
     show_default=True,
-    help="Leave each _version as it is, or raise it and guard writes by sequence number.",
+    help="keep leaves each _version as it is, with an ingest pipeline. internal raises it by one, and needs none.",
 )
 _queries = click.option("--queries", type=FILE, required=True, help="Queries with ids: JSON Lines, TSV or CSV.")
 _qrels = click.option("--qrels", type=FILE, required=True, help="Judgments, in BEIR or TREC form.")

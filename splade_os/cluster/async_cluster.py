@@ -6,12 +6,14 @@ from typing import Any
 from opensearchpy import exceptions
 
 from splade_os.cluster.calls import Call
+from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.failures import Backoff, from_exception
 from splade_os.errors import ClusterError
 
 
 class AsyncCluster:
     def __init__(self, client: Any):
+        self.client = client
         self._transport = client.transport
 
     async def call(self, call: Call) -> Any:
@@ -31,3 +33,15 @@ class AsyncCluster:
         except exceptions.TransportError as error:
             raise from_exception(error, self._transport, connection) from None
         return call.read(text, connection.host)
+
+
+class BlockingCluster(Cluster):
+    """Lets code that was written for `Cluster` use an async client. Call it from a thread other than the loop's."""
+
+    def __init__(self, cluster: AsyncCluster, loop: asyncio.AbstractEventLoop):
+        super().__init__(cluster.client)
+        self._cluster = cluster
+        self._loop = loop
+
+    def attempt(self, call: Call) -> Any:
+        return asyncio.run_coroutine_threadsafe(self._cluster.attempt(call), self._loop).result()

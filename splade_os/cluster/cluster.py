@@ -12,6 +12,7 @@ from splade_os.cluster.calls import Call, path, search_call
 from splade_os.cluster.failures import Backoff, from_exception
 from splade_os.cluster.responses import SearchResponse
 from splade_os.errors import ClusterError
+from splade_os.forks import after_fork
 
 T = TypeVar("T")
 
@@ -28,8 +29,16 @@ class Cluster:
     def __init__(self, client: OpenSearch, patience: float = 0):
         self.client = client
         self.patience = patience
+        self._has_search_pipelines = True
+        if isinstance(client, OpenSearch):
+            after_fork(self, Cluster._close_connections)
+
+    def _close_connections(self) -> None:
+        """A socket that two processes share would give each the other's answers. The client opens new ones."""
+        self.client.close()
 
     def for_job(self) -> "Cluster":
+        """The same cluster, with retries that outlast a node's restart."""
         return Cluster(self.client, JOB_PATIENCE_SECONDS)
 
     def attempt(self, call: Call) -> Any:
@@ -58,9 +67,19 @@ class Cluster:
                 time.sleep(backoff.pause_after(error))
 
     def search_all(self, index: str, bodies: list[dict[str, Any]], **params: Any) -> list[SearchResponse]:
+        """The user's searches, in one round trip. They go through the index's search pipeline."""
         return self.retrying(lambda: self.attempt(search_call(index, bodies, **params)))
 
     def search(self, index: str, body: dict[str, Any], **params: Any) -> SearchResponse:
+        """A scan, count or sample of our own. It skips the index's search pipeline, which may hide documents."""
+        if self._has_search_pipelines:
+            try:
+                return self.search_all(index, [body], search_pipeline="_none", **params)[0]
+            except ClusterError as error:
+                # Elasticsearch, and OpenSearch before 2.9, have no such parameter.
+                if error.status != 400 or "search_pipeline" not in str(error):
+                    raise
+                self._has_search_pipelines = False
         return self.search_all(index, [body], **params)[0]
 
     def count(self, index: str, query: dict[str, Any] | None = None) -> int:
@@ -80,7 +99,7 @@ class Cluster:
         try:
             version = self.request("GET", "/").get("version", {})
         except ClusterError as error:
-            if error.status in (403, 404):
+            if error.status in (403, 404, 405):
                 return None
             raise
         numbers = tuple(map(int, re.findall(r"\d+", version.get("number", ""))[:2]))

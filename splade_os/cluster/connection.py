@@ -1,7 +1,9 @@
 """Building a client from a URL and credentials."""
 
 import os
+import re
 from base64 import b64encode
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -10,12 +12,13 @@ from opensearchpy import OpenSearch, Urllib3AWSV4SignerAuth
 from opensearchpy.exceptions import ImproperlyConfigured
 
 from splade_os.errors import InputError
+from splade_os.extras import require_extra
 
 DEFAULT_URL = "http://localhost:9200"
 
 
 def connect(
-    url: str | None = None,
+    url: str | Sequence[str] | None = None,
     *,
     user: str | None = None,
     password: str | None = None,
@@ -29,8 +32,29 @@ def connect(
     insecure: bool = False,
     timeout: float = 30,
 ) -> OpenSearch:
-    """A client for OpenSearch or Elasticsearch. Certificates are verified unless `insecure`."""
-    host, url_user, url_password = _parse(url or os.environ.get("SPLADE_OS_URL") or DEFAULT_URL)
+    """Build a client for OpenSearch or Elasticsearch.
+
+    Args:
+        url: The cluster's address, or those of several of its nodes, as a list or joined with commas. Requests
+            take turns among them, and pass over one that is down. By default `SPLADE_OS_URL`, else localhost:9200.
+        user: The user for basic authentication. It may also stand in the URL, with the password.
+        password: That user's password.
+        api_key: An API key, encoded or as `id:secret`.
+        bearer_token: A bearer token.
+        aws_region: Sign requests with AWS SigV4 for this region. Needs the `aws` extra.
+        aws_service: `es` for a managed domain, or `aoss` for Serverless. By default the host name decides.
+        ca_cert: A file with the certificates of a private authority.
+        client_cert: A file with the client's certificate.
+        client_key: A file with that certificate's key.
+        insecure: Do not verify the server's certificate.
+        timeout: The seconds allowed for one request.
+    """
+    hosts, logins = zip(*map(_parse, _split(url or os.environ.get("SPLADE_OS_URL") or DEFAULT_URL)), strict=True)
+    if len(in_urls := set(logins) - {("", "")}) > 1:
+        raise InputError("The URLs hold different credentials. Give them once, with --user and SPLADE_OS_PASSWORD.")
+    if len({host["use_ssl"] for host in hosts}) > 1:
+        raise InputError("Some URLs are https and some are not. Start each with the same scheme.")
+    url_user, url_password = next(iter(in_urls), ("", ""))
     user, password = user or url_user, password or url_password
     if sum(map(bool, (user, api_key, bearer_token, aws_region))) > 1:
         raise InputError("Give one kind of credentials: a user, an API key, a bearer token or an AWS region.")
@@ -43,9 +67,9 @@ def connect(
             )
     try:
         return OpenSearch(
-            [host],
+            list(hosts),
             headers=_authorization(user, password, api_key, bearer_token),
-            http_auth=_aws_signer(aws_region, aws_service, host["host"]) if aws_region else None,
+            http_auth=_aws_signer(aws_region, aws_service, hosts[0]["host"]) if aws_region else None,
             verify_certs=not insecure,
             ssl_show_warn=False,
             ca_certs=None if insecure else ca_cert,
@@ -58,7 +82,13 @@ def connect(
         raise InputError(f"Cannot set up the connection: {error}") from error
 
 
-def _parse(url: str) -> tuple[dict[str, Any], str, str]:
+def _split(urls: str | Sequence[str]) -> list[str]:
+    # A comma that is followed by an @ before any scheme is part of a password.
+    parts = (part for each in ([urls] if isinstance(urls, str) else urls) for part in re.split(r",(?![^/]*@)", each))
+    return [part for part in parts if part.strip()] or [""]
+
+
+def _parse(url: str) -> tuple[dict[str, Any], tuple[str, str]]:
     """The URL may hold a password, so no message repeats it."""
     problem = InputError(
         "The cluster's URL must look like https://host:9200/optional-prefix. Percent-encode any password "
@@ -77,7 +107,7 @@ def _parse(url: str) -> tuple[dict[str, Any], str, str]:
         "use_ssl": parts.scheme == "https",
         "url_prefix": parts.path.rstrip("/"),
     }
-    return host, unquote(parts.username or ""), unquote(parts.password or "")
+    return host, (unquote(parts.username or ""), unquote(parts.password or ""))
 
 
 def _authorization(user: str, password: str, api_key: str | None, bearer_token: str | None) -> dict[str, str]:
@@ -99,11 +129,10 @@ def _authorization(user: str, password: str, api_key: str | None, bearer_token: 
 
 
 def _aws_signer(region: str, service: str | None, host: str) -> Any:
-    try:
-        from botocore.exceptions import BotoCoreError
-        from botocore.session import Session
-    except ImportError as error:
-        raise InputError("AWS signing needs botocore. Install this package with its [aws] extra.") from error
+    require_extra("aws", "AWS signing")
+    from botocore.exceptions import BotoCoreError
+    from botocore.session import Session
+
     try:
         credentials = Session().get_credentials()
     except BotoCoreError as error:

@@ -2,9 +2,8 @@
 
 import logging
 import random
+import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from opensearchpy import exceptions
@@ -13,6 +12,7 @@ from splade_os.errors import ClusterError
 
 log = logging.getLogger(__name__)
 
+CLOSED = "index_closed_exception"
 _TRANSIENT_STATUSES = (429, 502, 503, 504)
 _TRANSIENT_KINDS = (
     "no_shard_available_action_exception",
@@ -40,7 +40,11 @@ def from_response(status: int | None, error: Any) -> ClusterError:
         reason = reason if deeper in reason else f"{reason}: {deeper}"
     said = f"{kind}: {reason[:600]}" if kind else f"HTTP {status}"
     transient = status in _TRANSIENT_STATUSES or kind in _TRANSIENT_KINDS
-    if kind == "cluster_block_exception" and status != 503:
+    if kind == CLOSED or (kind == "cluster_block_exception" and re.search("index closed|preparing to close", reason)):
+        # Changing an analyzer or restoring a snapshot closes an index for a moment.
+        kind, transient = CLOSED, True
+        message = f"The index {cause.get('index', '')} is closed. Open it, then run the command again."
+    elif kind == "cluster_block_exception" and status != 503:
         # A full disk answers 429 too, and waiting does not clear it.
         transient = False
         fix = "Free disk space" if "disk" in reason or "allow-delete" in reason else "Lift the block"
@@ -79,22 +83,14 @@ def from_exception(error: exceptions.TransportError, transport: Any, connection:
     return from_response(int(error.status_code), error.info.get("error") if isinstance(error.info, dict) else None)
 
 
-@contextmanager
-def unless_transient() -> Iterator[None]:
-    """For a request that can be done without while the cluster is busy or down."""
-    try:
-        yield
-    except ClusterError as error:
-        if not error.transient:
-            raise
-
-
 class Backoff:
     """Growing, jittered pauses: a few quick tries at least, and more until `patience` seconds are over."""
 
     _QUICK_TRIES = 8
     _LONGEST_PAUSE = 5.0
     _QUICK_TRIES_SECONDS = 45.0
+    # An index that stays closed for longer was closed on purpose.
+    _CLOSED_SECONDS = 15.0
 
     def __init__(self, patience: float):
         self._started = time.monotonic()
@@ -105,7 +101,8 @@ class Backoff:
         """Raises the error instead, if waiting cannot help or has not."""
         self._tries += 1
         is_quick = self._tries < self._QUICK_TRIES
-        limit = max(0 if hurry else self._patience, self._QUICK_TRIES_SECONDS if is_quick else 0)
+        patience = min(self._patience, self._CLOSED_SECONDS) if error.kind == CLOSED else self._patience
+        limit = max(0 if hurry else patience, self._QUICK_TRIES_SECONDS if is_quick else 0)
         if not error.transient or time.monotonic() - self._started >= limit:
             raise error
         if self._tries == self._QUICK_TRIES:

@@ -30,8 +30,8 @@ class StoredDocument(
 
     @property
     def unchanged_since(self) -> dict[str, int]:
-        """The bulk parameters of a write that loses to any other since this read."""
-        return {"if_seq_no": self.seq_no, "if_primary_term": self.primary_term}
+        """The bulk parameters of a write that loses to any other since this read. Serverless has none."""
+        return {"if_seq_no": self.seq_no, "if_primary_term": self.primary_term} if self.primary_term else {}
 
     @property
     def size(self) -> int:

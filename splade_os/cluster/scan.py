@@ -13,6 +13,9 @@ from splade_os.cluster.responses import StoredDocument
 from splade_os.errors import ClusterError
 from splade_os.formats.slices import Slice
 
+_POSITION_FIELDS = ",".join(
+    f"indices.*.shards.*.{key}" for key in ("seq_no", "routing.primary", "commit.user_data.history_uuid")
+)
 _PAGE_BYTES = 4 * 2**20
 _FIRST_PAGE, _LARGEST_PAGE = 16, 1000
 
@@ -21,6 +24,8 @@ class _Position(NamedTuple):
     newest: int
     # Every write up to here is on every copy of the shard.
     complete: int
+    # A restored snapshot starts a new history, in which the same numbers mean other writes.
+    history: str
 
 
 class Scanner:
@@ -41,7 +46,8 @@ class Scanner:
         self._own_shards, self._part = (part or Slice()).of_shards(self._shards)
         # Under segment replication a refresh does not bring the replicas up to date.
         self._copies = "|_primary" if settings.get("index.replication.type") == "SEGMENT" else ""
-        self._cursors: dict[str, int] = {}
+        self._scanned: dict[str, _Position] = {}
+        self._reached: dict[str, _Position] = {}
         self._largest_page = min(_LARGEST_PAGE, int(settings.get("index.max_result_window", 10_000)) - 1)
         self._page = min(_FIRST_PAGE, self._largest_page)
 
@@ -57,26 +63,36 @@ class Scanner:
             ) from error
 
     def changes(self) -> Iterator[StoredDocument]:
+        """The documents written since the last `commit`."""
+        self._reached = {}
         positions = self._cluster.retrying(self._positions)
         own = {str(shard): positions[str(shard)] for shard in self._own_shards}
-        moved = {shard: at for shard, at in own.items() if at.newest > self._cursors.get(shard, -1)}
+        moved = {shard: at for shard, at in own.items() if at.newest > self._cursor(shard, at)}
         if moved:
             # After the positions were taken, so that every write up to them is visible.
             self._cluster.refresh(self._index)
         for shard, position in moved.items():
-            found = self._between(shard, self._cursors.get(shard, -1), position.newest)
+            found = self._between(shard, self._cursor(shard, position), position.newest)
             yield from (document for document in found if self._part.holds(document.id))
-            self._cursors[shard] = position.complete
+            self._reached[shard] = position
+
+    def commit(self) -> None:
+        """Record that the documents of the last `changes` have been dealt with."""
+        self._scanned |= self._reached
+
+    def _cursor(self, shard: str, now: _Position) -> int:
+        before = self._scanned.get(shard)
+        return before.complete if before and before.history == now.history and before.complete <= now.newest else -1
 
     def _positions(self) -> dict[str, _Position]:
         stats = self._cluster.send(
             "GET",
             path(self._index, "_stats", "docs"),
             level="shards",
-            filter_path="indices.*.shards.*.seq_no,indices.*.shards.*.routing.primary",
+            filter_path=_POSITION_FIELDS,
         )
         positions = {
-            shard: _Position(copy["seq_no"]["max_seq_no"], copy["seq_no"]["global_checkpoint"])
+            shard: _Position(copy["seq_no"]["max_seq_no"], copy["seq_no"]["global_checkpoint"], str(copy.get("commit")))
             for shard, copies in stats.get("indices", {}).get(self._index, {}).get("shards", {}).items()
             for copy in copies
             if copy["routing"]["primary"] and "seq_no" in copy

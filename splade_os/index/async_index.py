@@ -1,54 +1,132 @@
 """Searching through an `AsyncOpenSearch` client."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from splade_os.cluster.async_cluster import AsyncCluster
+from splade_os.cluster.async_cluster import AsyncCluster, BlockingCluster
 from splade_os.cluster.calls import Call, path, search_call
-from splade_os.cluster.failures import unless_transient
 from splade_os.encoding.encoder import Location
+from splade_os.encoding.runtime import Runtime
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
+from splade_os.index.mapping.watcher import FieldWatcher
+from splade_os.index.queries import Clause, Filter
 from splade_os.index.search.execution import SearchBatch, query_batches, searches
 from splade_os.index.search.hits import Hit
-from splade_os.index.search.options import SearchOptions
+from splade_os.index.search.options import SearchOptions, takes_search_options
 from splade_os.vectors import Query
 
 
 class AsyncSparseIndex:
-    """`SparseIndex`'s searches. Models load and run in a thread, so the event loop stays free."""
+    """`SparseIndex`'s searches, for asyncio. Models load and run in a thread, so the event loop stays free."""
 
     def __init__(self, cluster: AsyncCluster, snapshot: FieldSnapshot):
+        self.name = snapshot.name
         self._cluster = cluster
-        self._snapshot = snapshot
+        self._watcher = FieldWatcher(snapshot)
+        self._is_rereading = False
 
     @classmethod
     async def open(
-        cls, client: Any, name: str, *, field: str | None = None, model: Location | None = None, **runtime: Any
+        cls,
+        client: Any,
+        name: str,
+        *,
+        field: str | None = None,
+        model: Location | None = None,
+        exact: bool = False,
+        device: str | None = None,
+        threads: int | None = None,
+        trust_remote_code: bool = False,
     ) -> "AsyncSparseIndex":
+        """Open an index that has vectors. The model and its settings come from the index's `_meta`.
+
+        Args:
+            client: An `opensearchpy.AsyncOpenSearch`.
+            name: An index, an alias or a pattern.
+            field: The vector field. Without one, searches follow the index's default field, also when it changes.
+            model: Where the index's model lies on this machine, if elsewhere. For a field that another tool
+                wrote, the model that made it.
+            exact: Encode in full fp32 precision.
+            device: `cpu`, `cuda`, `cuda:N` or `mps`. By default a GPU, if one can be used.
+            threads: The CPU threads for encoding. By default all that this process may use.
+            trust_remote_code: Run code that comes with the checkpoint.
+        """
         cluster = AsyncCluster(client)
         indexes = catalog.indexes_in(await cluster.call(Call("GET", path(name, "_mapping"))), name)
-        return cls(
-            cluster, await asyncio.to_thread(FieldSnapshot.stored, name, indexes, OpenOptions(field, model, runtime))
-        )
+        opening = OpenOptions(field, model, Runtime(exact, device, threads, trust_remote_code))
+        return cls(cluster, await asyncio.to_thread(FieldSnapshot.stored, name, indexes, opening))
 
-    async def search(self, query: Query, k: int = 10, **options: Any) -> list[Hit]:
-        return (await self.search_many([query], k, **options))[0]
+    @takes_search_options
+    async def search(
+        self,
+        query: Query,
+        k: int = 10,
+        *,
+        offset: int = 0,
+        mode: str = "sparse",
+        filter: Filter = None,
+        query_mode: str | None = None,
+        exact: bool = False,
+        fields: Sequence[str] | None = None,
+        highlight: bool = False,
+        sort: Any = None,
+        lexical_query: Clause | None = None,
+        fusion: str = "scores",
+        weight: float = 0.5,
+    ) -> list[Hit]:
+        """Return the best documents for a query, best first.
 
-    async def search_many(self, queries: Iterable[Query], k: int = 10, **options: Any) -> list[list[Hit]]:
-        asked, hits = SearchOptions(k, **options), []
-        if self._snapshot.is_old:
-            self._snapshot = self._snapshot.touched()
-            with unless_transient():
-                mappings = await self._cluster.attempt(Call("GET", path(self._snapshot.name, "_mapping")))
-                self._snapshot = await asyncio.to_thread(
-                    self._snapshot.updated, catalog.indexes_in(mappings, self._snapshot.name)
-                )
-        self._snapshot.require_not_removed()
-        for batch in query_batches(queries, asked):
-            rounds = SearchBatch(await asyncio.to_thread(searches, self._snapshot, batch, asked))
-            while bodies := rounds.bodies():
-                rounds.read(await self._cluster.call(search_call(self._snapshot.name, bodies)))
-            hits += rounds.hits
+        Args:
+            query: A text, or a map from term to weight.
+        """
+        return (await self._search([query], SearchOptions.among(locals())))[0]
+
+    @takes_search_options
+    async def search_many(
+        self,
+        queries: Iterable[Query],
+        k: int = 10,
+        *,
+        offset: int = 0,
+        mode: str = "sparse",
+        filter: Filter = None,
+        query_mode: str | None = None,
+        exact: bool = False,
+        fields: Sequence[str] | None = None,
+        highlight: bool = False,
+        sort: Any = None,
+        lexical_query: Clause | None = None,
+        fusion: str = "scores",
+        weight: float = 0.5,
+    ) -> list[list[Hit]]:
+        """Return the hits of each query. They are encoded in batches, and sent many to a request.
+
+        Args:
+            queries: Texts, or maps from term to weight.
+        """
+        return await self._search(queries, SearchOptions.among(locals()))
+
+    async def _search(self, queries: Iterable[Query], options: SearchOptions) -> list[list[Hit]]:
+        hits: list[list[Hit]] = []
+        for part in query_batches(queries, options):
+            batch = SearchBatch(await asyncio.to_thread(searches, await self._searchable(), part, options))
+            while bodies := batch.bodies():
+                batch.read(await self._cluster.call(search_call(self.name, bodies)))
+            if not all(batch.hits):
+                await self._searchable(is_urgent=True)
+            hits += batch.hits
         return hits
+
+    async def _searchable(self, is_urgent: bool = False) -> FieldSnapshot:
+        # One at a time, so that a slow cluster cannot use up the loop's threads.
+        if not self._is_rereading and self._watcher.take_turn(is_urgent):
+            self._is_rereading = True
+            try:
+                await asyncio.to_thread(
+                    self._watcher.reread, BlockingCluster(self._cluster, asyncio.get_running_loop())
+                )
+            finally:
+                self._is_rereading = False
+        return self._watcher.searchable()

@@ -1,5 +1,6 @@
 """Pure functions that build search requests. They send nothing."""
 
+import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,8 @@ Clause = dict[str, Any]
 Filter = Clause | Sequence[Clause] | None
 
 MAX_CLAUSES = 1024
+# Servers take 20 to 30 nested bool queries, and each is three levels of JSON.
+_MOST_LEVELS = 100
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 
 
@@ -82,7 +85,18 @@ def _as_list(filter: Filter) -> list[Clause]:
     filters: list[Any] = list(filter) if isinstance(filter, list | tuple) else [filter] if filter else []
     if not all(isinstance(clause, Mapping) for clause in filters):
         raise InputError('A filter must be a query clause, such as {"term": {"year": 2020}}, or a list of them.')
+    if _is_too_deep(filters):
+        raise InputError(f"The filter is nested more than {_MOST_LEVELS} levels deep. Flatten it.")
+    try:
+        json.dumps(filters, allow_nan=False, ensure_ascii=False, default=str).encode()
+    except (TypeError, ValueError):
+        raise InputError("The filter holds NaN, an infinity or half a surrogate pair. Correct that value.") from None
     return filters
+
+
+def _is_too_deep(part: Any, levels: int = _MOST_LEVELS) -> bool:
+    children = part.values() if isinstance(part, Mapping) else part if isinstance(part, list | tuple) else ()
+    return levels < 0 or any(_is_too_deep(child, levels - 1) for child in children)
 
 
 def _room(filter: Filter) -> int:

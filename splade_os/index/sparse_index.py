@@ -1,17 +1,17 @@
-"""SparseIndex: the front door of indexing and search."""
+"""SparseIndex: the front door of indexing and search. Its search methods are in searcher.py."""
 
 import threading
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from opensearchpy import OpenSearch
 
-from splade_os.cluster.bulk.writer import Throttle
-from splade_os.cluster.calls import path
+from splade_os.cluster.bulk.writer import DEFAULT_CONCURRENCY, Throttle
 from splade_os.cluster.cluster import Cluster
-from splade_os.cluster.failures import unless_transient
 from splade_os.encoding.encoder import Location, SpladeEncoder
-from splade_os.errors import ClusterError, IndexStateError, InputError
+from splade_os.encoding.runtime import Runtime
+from splade_os.errors import ClusterError, IndexStateError
 from splade_os.formats.documents import as_records, text_of
 from splade_os.formats.outcomes import Report
 from splade_os.formats.slices import Slice
@@ -19,28 +19,49 @@ from splade_os.index.mapping import catalog, installation, schema
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.schema import VectorField
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
-from splade_os.index.queries import Clause, Filter, sparse_query
-from splade_os.index.search.execution import Body, SearchBatch, query_batches, query_vectors, searches
-from splade_os.index.search.explanation import Explanation, explain
-from splade_os.index.search.hits import Hit
-from splade_os.index.search.options import SearchOptions
-from splade_os.index.search.tuning import Tuning, tune
+from splade_os.index.searcher import Searcher
 from splade_os.index.status import FieldStatus, count_missing, estimate_backfill, field_status
 from splade_os.index.write import removal
-from splade_os.index.write.backfill import Backfill, ScanRounds
+from splade_os.index.write.backfill import Backfill
 from splade_os.index.write.context import WriteContext
 from splade_os.index.write.ingest import Ingest, IngestOptions
 from splade_os.index.write.rewrites import Versioning, check_rewritable
-from splade_os.vectors import Query, Vector
+from splade_os.index.write.rounds import ScanRounds
 
 
-class SparseIndex:
-    """One vector field of an index, an alias or a pattern."""
+class SparseIndex(Searcher):
+    """One vector field of an index, an alias or a pattern. Get one from `open` or `create`."""
 
-    def __init__(self, cluster: Cluster, snapshot: FieldSnapshot):
-        self.cluster = cluster
-        self.snapshot = snapshot
-        self.name = snapshot.name
+    @classmethod
+    def open(
+        cls,
+        client: OpenSearch,
+        name: str,
+        *,
+        field: str | None = None,
+        model: Location | None = None,
+        exact: bool = False,
+        device: str | None = None,
+        threads: int | None = None,
+        trust_remote_code: bool = False,
+    ) -> "SparseIndex":
+        """Open an index that has vectors. The model and its settings come from the index's `_meta`.
+
+        Args:
+            client: An `opensearchpy.OpenSearch`, such as `connect` returns.
+            name: An index, an alias or a pattern.
+            field: The vector field. Without one, searches follow the index's default field, also when it changes.
+            model: Where the index's model lies on this machine, if elsewhere. For a field that another tool
+                wrote, the model that made it.
+            exact: Encode in full fp32 precision.
+            device: `cpu`, `cuda`, `cuda:N` or `mps`. By default a GPU, if one can be used.
+            threads: The CPU threads for encoding. By default all that this process may use.
+            trust_remote_code: Run code that comes with the checkpoint.
+        """
+        cluster = Cluster(client)
+        runtime = Runtime(exact, device, threads, trust_remote_code)
+        opening = OpenOptions(field, model, runtime, is_field_named=field is not None)
+        return cls(cluster, FieldSnapshot.stored(name, catalog.read_indexes(cluster, name), opening))
 
     @classmethod
     def create(
@@ -50,15 +71,25 @@ class SparseIndex:
         encoder: SpladeEncoder,
         text_fields: Sequence[str] = ("title", "text"),
         *,
-        field: str = schema.DEFAULT_FIELD,
+        field: str | None = None,
         settings: dict[str, Any] | None = None,
     ) -> "SparseIndex":
-        """Create the index, or add the field to an existing one that a backfill could safely rewrite."""
+        """Create an index with a vector field, or add the field to an index that exists.
+
+        Args:
+            client: An `opensearchpy.OpenSearch`, such as `connect` returns.
+            name: An index, an alias or a pattern.
+            encoder: Makes the vectors. Its model and settings are recorded in the index's `_meta`.
+            text_fields: The fields to encode, joined with a space. Each may be a dotted path.
+            field: The name of the vector field; `splade` by default.
+            settings: The index settings, such as `number_of_shards`, if the index is created.
+        """
         index = cls.prepare(client, name, encoder, text_fields, field=field)
-        for concrete in index.snapshot.indexes:
-            if field not in concrete.meta.fields and index.cluster.count(concrete.name):
-                installation.check_text_fields(index.cluster, index.snapshot)
-                check_rewritable(index.cluster, concrete, name, "internal")
+        cluster, snapshot = index.cluster, index.snapshot
+        for each in snapshot.indexes:
+            if snapshot.field.name not in each.meta.fields and cluster.count(each.name):
+                installation.check_text_fields(cluster, snapshot, snapshot.indexes)
+                check_rewritable(cluster, each, catalog.read_details(cluster, each.name, name))
         index._install(settings)
         return index
 
@@ -70,43 +101,24 @@ class SparseIndex:
         encoder: SpladeEncoder,
         text_fields: Sequence[str] = ("title", "text"),
         *,
-        field: str = schema.DEFAULT_FIELD,
-    ) -> "SparseIndex":
-        """Like `create`, but the cluster is not touched until the first write."""
-        paths = [text_fields] if isinstance(text_fields, str) else list(text_fields)
-        cluster, field_encoder = (
-            Cluster(client),
-            FieldEncoder(VectorField(field, paths, encoder.config), lambda: encoder),
-        )
-        return cls(cluster, installation.new_snapshot(cluster, name, field_encoder))
-
-    @classmethod
-    def open(
-        cls,
-        client: OpenSearch,
-        name: str,
-        *,
         field: str | None = None,
-        model: Location | None = None,
-        **runtime: Any,
     ) -> "SparseIndex":
-        """Everything comes from the index's `_meta`. Without `field`, searches follow its default field.
+        """Like `create`, but the cluster is not changed until the first write.
 
-        `model` is where the same model lies on this machine, or the model of a field that another tool
-        wrote. `runtime` is as for `SpladeEncoder.from_pretrained`.
+        Args:
+            client: An `opensearchpy.OpenSearch`, such as `connect` returns.
+            name: An index, an alias or a pattern.
+            encoder: Makes the vectors. Its model and settings are recorded in the index's `_meta`.
+            text_fields: The fields to encode, joined with a space. Each may be a dotted path.
+            field: The name of the vector field; `splade` by default.
         """
+        paths = [text_fields] if isinstance(text_fields, str) else list(text_fields)
+        vector_field = VectorField(schema.DEFAULT_FIELD if field is None else field, paths, encoder.config)
+        opening = OpenOptions(vector_field.name, None, encoder.document_model.runtime, is_field_named=field is not None)
         cluster = Cluster(client)
-        return cls(
-            cluster, FieldSnapshot.stored(name, catalog.read_indexes(cluster, name), OpenOptions(field, model, runtime))
-        )
-
-    @property
-    def field(self) -> VectorField:
-        return self.snapshot.field
-
-    @property
-    def encoder(self) -> SpladeEncoder:
-        return self.snapshot.field_encoder.encoder()
+        snapshot = installation.new_snapshot(cluster, name, FieldEncoder(vector_field, lambda: encoder), opening)
+        installation.check(cluster, snapshot, snapshot.indexes)
+        return cls(cluster, snapshot)
 
     def add(
         self,
@@ -116,26 +128,37 @@ class SparseIndex:
         scale: float | None = None,
         vector_keys: str | None = None,
         slice: str | Slice | None = None,
+        versioning: Versioning = "keep",
+        concurrency: int = DEFAULT_CONCURRENCY,
+        rate: float | None = None,
         report: Report | None = None,
-        **throttle: Any,
     ) -> Report:
-        """Write any iterable of dicts, or a DataFrame. `pace` takes `concurrency` and `rate`.
+        """Encode documents and write them. One that fails does not stop the others: see the returned report.
 
-        A document that fails does not stop the others: see the report. Pass your own `report` to watch
-        the job, and to keep its counts if it is interrupted.
+        Args:
+            documents: Any iterable of dicts, or a DataFrame. A dict may bring a ready `vector`.
+            id_field: The field that holds each id. By default `_id`, else `id`, else a hash of the content.
+            scale: Divide the weights of ready vectors by this.
+            vector_keys: Whether ready vectors are keyed by `tokens` or by `ids`, where that is ambiguous.
+            slice: `I/N`, to write only one of N disjoint parts.
+            versioning: As for `backfill`. It applies to records that have only an id and a vector.
+            concurrency: How many bulk requests may be in flight.
+            rate: Write at most this many documents a second.
+            report: Your own `Report`, to watch the job and to keep its counts if it is interrupted.
         """
-        job, reading = self._job(report, throttle, slice), IngestOptions(id_field, scale, vector_keys)
-        if len(self.current().indexes) > 1:
+        context = self._context(report, Throttle(concurrency, rate), versioning, slice)
+        options = IngestOptions(id_field, scale, vector_keys)
+        self._keep_up()
+        if len(catalog.read_indexes(self.cluster, self.name, missing_ok=True)) > 1:
             raise IndexStateError(f"{self.name} stands for several indexes. Name the one to write to.")
-        self._install()
-        Ingest(job, self.snapshot.indexes[0], self.snapshot.field_encoder, reading).run(as_records(documents))
+        Ingest(context, self._install(), options).run(as_records(documents))
         try:
-            job.cluster.refresh(self.name)
+            context.cluster.refresh(self.name)
         except ClusterError as error:
             # Serverless has no refresh, and a writer may not be allowed one.
-            if error.status not in (403, 404):
+            if error.status not in (403, 404) or error.kind == "index_not_found_exception":
                 raise
-        return job.report
+        return context.report
 
     def backfill(
         self,
@@ -145,42 +168,68 @@ class SparseIndex:
         ids: Iterable[str] | None = None,
         slice: str | Slice | None = None,
         versioning: Versioning = "keep",
+        concurrency: int = DEFAULT_CONCURRENCY,
+        rate: float | None = None,
         report: Report | None = None,
-        **throttle: Any,
     ) -> Report:
-        """Give every document a current vector. With `follow`, keep doing so until `stop` is set."""
-        job = self._job(report, throttle, slice)
-        sweep = ScanRounds(job, versioning, [] if ids is None else [{"ids": {"values": list(ids)}}])
-        self._check_backfill(sweep)
-        self._install()
-        backfill = Backfill(job, self.snapshot, sweep)
-        if follow:
-            backfill.follow(stop or threading.Event())
-        else:
-            backfill.run()
-        return job.report
+        """Give every document in the index a current vector, while the index stays in use.
 
-    def estimate_backfill(self, *, versioning: Versioning = "keep", **throttle: Any) -> dict[str, Any]:
-        """Run a backfill's checks and time a sample, changing nothing."""
-        job = self._job(None, throttle)
-        self._check_backfill(ScanRounds(job, versioning, []))
-        return estimate_backfill(job.cluster, self.name, self.snapshot.field_encoder, job.throttle.rate)
+        Args:
+            follow: Keep up with new and changed documents until `stop` is set.
+            stop: Ends a follower, from another thread.
+            ids: Look only at the documents with these ids.
+            slice: `I/N`, to do only one of N disjoint parts.
+            versioning: `keep` leaves each `_version` as it is, with an ingest pipeline. `internal` needs no
+                pipeline and raises `_version` by one, which harms only a writer that sends versions of its own.
+            concurrency: How many bulk requests may be in flight.
+            rate: Write at most this many documents a second.
+            report: Your own `Report`, to watch the job and to keep its counts if it is interrupted.
+        """
+        context = self._context(report, Throttle(concurrency, rate), versioning, slice)
+        self._keep_up()
+        with ScanRounds(context, [] if ids is None else [{"ids": {"values": list(ids)}}], follow) as rounds:
+            backfill = Backfill(context, self.snapshot, rounds)
+            backfill.check()
+            self._watcher.adopt(backfill.install())
+            if follow:
+                backfill.follow(stop or threading.Event())
+            else:
+                backfill.run()
+        return context.report
+
+    def estimate_backfill(
+        self, *, versioning: Versioning = "keep", concurrency: int = DEFAULT_CONCURRENCY, rate: float | None = None
+    ) -> dict[str, Any]:
+        """Run a backfill's checks, and estimate its time and size from a sample. Nothing is changed.
+
+        Args:
+            versioning: As for `backfill`.
+            concurrency: As for `backfill`.
+            rate: As for `backfill`.
+        """
+        context = replace(self._context(None, Throttle(concurrency, rate), versioning), dry_run=True)
+        with ScanRounds(context) as rounds:
+            Backfill(context, self.snapshot, rounds).check()
+        return estimate_backfill(context.cluster, self.name, self.snapshot.field_encoder, rate)
 
     def enrich(self, documents: Any) -> list[dict[str, Any]]:
-        """Copies of the documents with their vectors, for the caller's own writes."""
-        self.current()
+        """Return copies of the documents with their vectors, for you to write yourself.
+
+        Args:
+            documents: Any iterable of dicts, or a DataFrame.
+        """
+        self._keep_up()
         snapshot = self._install()
         field, records = snapshot.field, list(as_records(documents))
         texts = [text_of(record, field.text_fields) for record in records]
+        vectors = snapshot.field_encoder.encoder().encode_documents(texts)
         return [
             field.without(record) | (field.values(text, vector) if text else {})
-            for record, text, vector in zip(
-                records, texts, snapshot.field_encoder.encoder().encode_documents(texts), strict=True
-            )
+            for record, text, vector in zip(records, texts, vectors, strict=True)
         ]
 
     def status(self) -> list[FieldStatus]:
-        """Every vector field of the index."""
+        """For every vector field of the index, count the documents whose vector is current, stale or missing."""
         indexes = catalog.read_indexes(self.cluster, self.name)
         names = sorted({name for index in indexes for name in index.meta.fields})
         fields = filter(None, (catalog.stored_field(indexes, name) for name in names))
@@ -188,93 +237,49 @@ class SparseIndex:
         return [field_status(self.cluster, self.name, field, field.name == default) for field in fields]
 
     def count_missing(self) -> int:
-        """Roughly how many documents have text but no vector yet."""
+        """Return roughly how many documents have text but no vector yet."""
         return 0 if self.snapshot.is_foreign else count_missing(self.cluster, self.name, self.field)
 
     def make_default(self, *, force: bool = False) -> None:
-        """Let this field serve every search that names none."""
+        """Let this field serve every search that names none, as `splade-os switch` does.
+
+        Args:
+            force: Switch even though some documents have no vector in this field yet.
+        """
         if not force and (missing := self.count_missing()):
             raise IndexStateError(
                 f"About {missing:,} documents have no vector in {self.field.name!r} yet and would not be found. "
                 "Finish the backfill, or pass --force."
             )
-        self._install()
-        removal.make_default(self.cluster, self.snapshot.indexes, self.field)
+        removal.make_default(self.cluster, self._install().indexes, self.field)
 
-    def remove(self, *, versioning: Versioning = "keep", report: Report | None = None, **throttle: Any) -> Report:
-        """Take this field's vectors out of every document."""
-        job = self._job(report, throttle)
-        removal.remove_vectors(job, self.field.name, versioning)
-        return job.report
+    def remove(
+        self,
+        *,
+        versioning: Versioning = "keep",
+        concurrency: int = DEFAULT_CONCURRENCY,
+        rate: float | None = None,
+        report: Report | None = None,
+    ) -> Report:
+        """Take this field's vectors out of every document.
 
-    def current(self) -> FieldSnapshot:
-        """What `_meta` says, as of a few seconds ago. While the cluster is down, what it said last."""
-        if self.snapshot.is_old:
-            self.snapshot = self.snapshot.touched()
-            with unless_transient():
-                mappings = self.cluster.send("GET", path(self.name, "_mapping"))
-                self.snapshot = self.snapshot.updated(catalog.indexes_in(mappings, self.name))
-        self.snapshot.require_not_removed()
-        return self.snapshot
-
-    def vector(self, query: Query, *, query_mode: str | None = None) -> Vector:
-        """A query's term-weight map."""
-        return query_vectors(self.current(), [query], query_mode)[0]
-
-    def query(self, query: Query, *, filter: Filter = None, query_mode: str | None = None) -> Clause:
-        """The exact clause, to put inside the caller's own request."""
-        snapshot = self.current()
-        return sparse_query(query_vectors(snapshot, [query], query_mode)[0], snapshot.field.name, filter)
-
-    def request(self, query: Query, k: int = 10, **options: Any) -> Body:
-        """The whole search body, with any tuned plan. `options` are those of `SearchOptions`."""
-        if options.get("mode") == "hybrid":
-            raise InputError("A hybrid search has two bodies. Use requests() or search().")
-        return searches(self.current(), [query], SearchOptions(k, **options))[0].standalone_body()
-
-    def requests(self, query: Query, k: int = 10, **options: Any) -> list[Body]:
-        """The bodies that `search` sends in one round trip: two for a hybrid search, else one."""
-        return searches(self.current(), [query], SearchOptions(k, **options))[0].bodies
-
-    def search(self, query: Query, k: int = 10, **options: Any) -> list[Hit]:
-        """The best `k` documents for a text or a term-weight map. `options` are those of `SearchOptions`."""
-        return self.search_many([query], k, **options)[0]
-
-    def search_many(self, queries: Iterable[Query], k: int = 10, **options: Any) -> list[list[Hit]]:
-        """Each query's hits, encoded in batches and sent many to a request."""
-        asked, hits = SearchOptions(k, **options), []
-        for batch in query_batches(queries, asked):
-            rounds = SearchBatch(searches(self.current(), batch, asked))
-            while bodies := rounds.bodies():
-                rounds.read(self.cluster.search_all(self.name, bodies))
-            hits += rounds.hits
-        return hits
-
-    def tune(
-        self, queries: Iterable[Query] | None = None, *, query_mode: str | None = None, dry_run: bool = False
-    ) -> Tuning:
-        """Store the fastest plan that returns 99% of the exact top ten. By default, queries come from the documents."""
-        tuning = tune(self.cluster.for_job(), self.current(), queries, query_mode, dry_run)
-        self.snapshot = self.snapshot.updated(catalog.read_indexes(self.cluster, self.name))
-        return tuning
-
-    def explain(self, query: Query, document_id: str | int, *, query_mode: str | None = None) -> Explanation:
-        """The document's score split by term, or why it did not match."""
-        snapshot = self.current()
-        vector = query_vectors(snapshot, [query], query_mode)[0]
-        return explain(self.cluster, snapshot, query if isinstance(query, str) else "", vector, str(document_id))
+        Args:
+            versioning: As for `backfill`.
+            concurrency: How many bulk requests may be in flight.
+            rate: Write at most this many documents a second.
+            report: Your own `Report`, to watch the job and to keep its counts if it is interrupted.
+        """
+        context = self._context(report, Throttle(concurrency, rate), versioning)
+        removal.remove_vectors(context, self.field.name)
+        return context.report
 
     def _install(self, settings: dict[str, Any] | None = None) -> FieldSnapshot:
-        self.snapshot = installation.install(self.cluster, self.snapshot, settings)
-        return self.snapshot
+        snapshot = installation.install(self.cluster, self.snapshot, settings)
+        self._watcher.adopt(snapshot)
+        return snapshot
 
-    def _job(self, report: Report | None, throttle: dict[str, Any], slice: str | Slice | None = None) -> WriteContext:
-        return WriteContext(
-            self.cluster.for_job(), self.name, report or Report(), Throttle(**throttle), Slice.parse(slice)
-        )
-
-    def _check_backfill(self, sweep: ScanRounds) -> None:
-        indexes = catalog.read_indexes(self.cluster, self.name)
-        sweep.check(indexes)
-        installation.check(self.cluster, self.snapshot, indexes)
-        installation.check_text_fields(self.cluster, self.snapshot)
+    def _context(
+        self, report: Report | None, throttle: Throttle, versioning: Versioning, slice: str | Slice | None = None
+    ) -> WriteContext:
+        cluster = self.cluster.for_job()
+        return WriteContext(cluster, self.name, report or Report(), throttle, Slice.parse(slice), versioning)

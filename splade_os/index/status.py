@@ -8,9 +8,10 @@ from typing import Any, get_args
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import InputError
 from splade_os.formats.documents import to_json
-from splade_os.index.mapping import catalog, schema
+from splade_os.index.mapping import schema
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.schema import State, VectorField
+from splade_os.index.sampling import sample
 from splade_os.vectors import Vector
 
 _SAMPLE = 1000
@@ -72,7 +73,7 @@ def count_missing(cluster: Cluster, index: str, field: VectorField) -> int:
 def _sampled_states(cluster: Cluster, index: str, field: VectorField, query: Any, size: int) -> list[tuple[State, str]]:
     wanted = [*field.text_fields, field.name, field.stamp_name]
     states: list[tuple[State, str]] = []
-    for hit in catalog.sample(cluster, index, size, query, _source=wanted):
+    for hit in sample(cluster, index, size, query, source=wanted):
         try:
             text = field.text(hit.source)
             states.append((field.state(hit.source, text), text))

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from splade_os.errors import InputError, SpladeError
+from splade_os.extras import require_extra
 from splade_os.formats.outcomes import Report
 from splade_os.workers.relay import Inbox, work
 from splade_os.workers.tasks import Task
@@ -79,10 +80,9 @@ def _workers(nodes: list[dict[str, float]], runtime: dict[str, Any]) -> tuple[in
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    try:
-        import ray
-    except ImportError as error:
-        raise InputError("--ray needs Ray. Install this package with its [ray] extra.") from error
+    require_extra("ray", "--ray")
+    import ray
+
     try:
         # Ray itself would try an address that does not answer for many minutes.
         if (where := urlsplit(address if "://" in address else f"//{address}")).port:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.connection import connect
 from splade_os.encoding.encoder import SpladeEncoder
+from splade_os.encoding.runtime import Runtime
 from splade_os.formats.files import is_stream
 from splade_os.formats.intake import documents_of
 from splade_os.formats.outcomes import Report
@@ -17,9 +18,10 @@ from splade_os.formats.readers.records import RecordReader
 from splade_os.formats.slices import Slice
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.installation import new_snapshot
-from splade_os.index.mapping.schema import VectorField
+from splade_os.index.mapping.schema import Origin, VectorField
+from splade_os.index.mapping.snapshot import OpenOptions
 from splade_os.index.sparse_index import SparseIndex
-from splade_os.index.write.vector_files import Origin, write_vectors
+from splade_os.index.write.vector_files import write_vectors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,8 @@ class _Writing(Task):
     connection: dict[str, Any] = dataclasses.field(repr=False)
     name: str
     field: VectorField
+    # Otherwise a follower moves to the index's default field when that changes.
+    is_field_named: bool = True
     # The keywords of `SparseIndex.add` or `backfill`.
     options: dict[str, Any]
 
@@ -56,16 +60,18 @@ class _Writing(Task):
         shared = {"rate": self.options["rate"] / len(runtimes)} if self.options.get("rate") else {}
         return [replace(task, options=self.options | shared) for task in super().split(runtimes)]
 
-    def _index(self) -> SparseIndex:
-        cluster = Cluster(connect(**self.connection))
-        field_encoder = FieldEncoder.stored(self.field, None, self.runtime)
-        return SparseIndex(cluster, new_snapshot(cluster, self.name, field_encoder))
+    def open_index(self) -> SparseIndex:
+        """Connect, in whichever process runs the task. The cluster is not changed yet."""
+        cluster, runtime = Cluster(connect(**self.connection)), on_first_device(self.runtime)
+        opening = OpenOptions(self.field.name, None, runtime, self.is_field_named)
+        field_encoder = FieldEncoder.stored(self.field, None, runtime)
+        return SparseIndex(cluster, new_snapshot(cluster, self.name, field_encoder, opening))
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackfillTask(_Writing):
     def run(self, report: Report) -> None:
-        self._index().backfill(slice=self.part, report=report, **self.options)
+        self.open_index().backfill(slice=self.part, report=report, **self.options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +83,7 @@ class IndexTask(_Writing):
         return self.reader.can_be_read_again
 
     def run(self, report: Report) -> None:
-        self._index().add(self.reader, slice=self.part, report=report, **self.options)
+        self.open_index().add(self.reader, slice=self.part, report=report, **self.options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,3 +110,9 @@ class EncodeTask(Task):
 
     def finish(self, parts: list[Self]) -> None:
         resumable.publish(self.output, [task.label for task in parts])
+
+
+def on_first_device(runtime: dict[str, Any]) -> Runtime:
+    """For the work that is done once, before a job is divided among the devices that `runtime` lists."""
+    listed = Runtime(**runtime)
+    return replace(listed, device=listed.device and listed.device.split(",")[0])

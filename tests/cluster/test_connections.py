@@ -4,6 +4,8 @@ import hashlib
 import hmac
 import re
 import ssl
+import subprocess
+import sys
 from base64 import b64encode
 from functools import reduce
 from urllib.parse import urlsplit
@@ -11,8 +13,12 @@ from urllib.parse import urlsplit
 import pytest
 import trustme
 
+from splade_os import SparseIndex, connect
+from splade_os.errors import InputError
 from tests.support.indexes import jsonl, owned_index
-from tests.support.proxy import Request, proxy
+from tests.support.jobs import PETS, assert_holds_exactly, backfilled, corpus, is_write, records
+from tests.support.proxy import RESET, Request, proxy
+from tests.support.servers import free_port
 
 pytestmark = pytest.mark.one_server
 SECRET = "made-up/s3cr@t"
@@ -144,3 +150,49 @@ def test_aws_serverless_has_no_root_refresh_or_stats(cli, client, url, name, toy
         client.indices.refresh(index=name)
         assert cli("search", name, "cats", "--json", *options)["hits"][0]["id"] == "1"
         assert "enrich" in cli("backfill", name, *options, status=1)
+
+
+@pytest.mark.parametrize("form", ["commas", "repeated", "variable"])
+def test_a_host_that_is_down_is_passed_over(url, works, monkeypatch, form):
+    hosts = [f"http://127.0.0.1:{free_port()}", url, f"127.0.0.1:{free_port()}"]
+    monkeypatch.setenv("SPLADE_OS_URL", ", ".join(hosts) if form == "variable" else hosts[0])
+    options = {"commas": ["--url", ",".join(hosts)], "repeated": [f"--url={host}" for host in hosts], "variable": []}
+    works(*options[form])
+
+
+def test_a_host_that_fails_during_a_job_is_passed_over(client, url, name, encoder, small_batches):
+    writes = []
+
+    def failing(request):
+        writes.extend([request] * is_write(request))
+        return RESET if len(writes) > 1 else request.forward()
+
+    owned_index(client, name, documents := corpus(400))
+    with proxy(url, failing) as address:
+        assert backfilled(connect([address, url]), name, encoder)[1].written == 400
+    assert len(writes) > 1
+    assert_holds_exactly(client, name, documents, encoder)
+
+
+def test_a_comma_in_a_password_separates_no_hosts():
+    client = connect("https://ann:a,b@one:1,https://two:2")
+    connections = client.transport.connection_pool.connections
+    assert sorted(each.host for each in connections) == ["https://one:1", "https://two:2"]
+    assert {each.headers["authorization"] for each in connections} == {"Basic " + b64encode(b"ann:a,b").decode()}
+    with pytest.raises(InputError, match="same scheme"):
+        connect("https://ann:secret@one:1,two:2")
+
+
+def test_a_forked_child_has_connections_of_its_own(client, url, name, toy, encoder):
+    SparseIndex.create(client, name, encoder, ["text"]).add(records(PETS))
+    script = """
+import os, sys
+from splade_os import SparseIndex, connect
+index = SparseIndex.open(connect(sys.argv[1], timeout=5), sys.argv[2])
+index.search("cats"), index.search("dogs")
+child = os.fork()
+word, key = ("cats", "1") if child else ("dogs", "2")
+is_right = all(index.search(word, 1)[0].id == key for _ in range(100))
+sys.exit(not is_right or (child and os.waitpid(child, 0)[1] != 0))
+"""
+    subprocess.run([sys.executable, "-c", script, url, name], check=True, timeout=60)

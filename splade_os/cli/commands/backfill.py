@@ -7,8 +7,8 @@ import click
 
 from splade_os.cli import options
 from splade_os.cli.progress import watched_job
-from splade_os.cli.targets import Target
 from splade_os.cli.terminal import print_json, say
+from splade_os.errors import ClusterError
 
 
 @click.command("backfill")
@@ -46,27 +46,51 @@ def command(
 
     Example: splade-os backfill articles --text-field title --text-field body --dry-run
     """
+    from splade_os.cluster.cluster import Cluster
+    from splade_os.cluster.connection import connect
     from splade_os.formats.readers.records import RecordReader
+    from splade_os.index.mapping.catalog import read_indexes
     from splade_os.index.mapping.installation import source_fields, usual_source_fields
+    from splade_os.index.mapping.resolution import resolve_field
     from splade_os.workers.running import run
-    from splade_os.workers.tasks import BackfillTask
+    from splade_os.workers.tasks import BackfillTask, on_first_device
 
-    target = Target(connection, name, field)
-
-    def choose_text_fields() -> list[str]:
-        return list(text_fields) or usual_source_fields(source_fields(target.cluster, name, target.indexes))
-
-    index = target.index_for_writing(text_fields, choose_text_fields, settings, runtime)
+    cluster = Cluster(connect(**connection))
+    indexes = read_indexes(cluster, name)
+    vector_field = resolve_field(
+        name,
+        indexes,
+        field=field,
+        text_fields=text_fields,
+        guess_text_fields=lambda: list(text_fields) or usual_source_fields(source_fields(cluster, name, indexes)),
+        settings=settings,
+        runtime=on_first_device(runtime),
+    )
+    ids = [record["_id"] for record in RecordReader([retry]) if "_id" in record] if retry else None
+    task = BackfillTask(
+        connection=connection,
+        name=name,
+        field=vector_field,
+        is_field_named=field is not None,
+        options={"follow": follow, "ids": ids, "versioning": versioning, **throttle},
+        part=part,
+        runtime=runtime,
+    )
     if dry_run:
-        estimate = index.estimate_backfill(versioning=versioning, **throttle)
+        estimate = task.open_index().estimate_backfill(versioning=versioning, **throttle)
         (print_json if as_json else _print_estimate)(estimate)
         return
-    ids = [record["_id"] for record in RecordReader([retry]) if "_id" in record] if retry else None
-    total = part.share_of(target.cluster.count(name) if ids is None else len(ids))
-    asked = {"follow": follow, "ids": ids, "versioning": versioning, **throttle}
-    task = BackfillTask(connection=connection, name=name, field=index.field, options=asked, part=part, runtime=runtime)
+    total = part.share_of(_count(cluster, name) if ids is None else len(ids))
     with watched_job("backfill", lambda: total, failures, as_json) as report:
         run(task, report, ray)
+
+
+def _count(cluster: Any, name: str) -> int | None:
+    """For the progress bar only. It fails where an index behind the name is closed, which a follower passes over."""
+    try:
+        return cluster.count(name)
+    except ClusterError:
+        return None
 
 
 def _print_estimate(estimate: dict[str, Any]) -> None:

@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -5,7 +6,6 @@ import click
 
 from splade_os.cli import options
 from splade_os.cli.progress import watched_job
-from splade_os.cli.targets import on_first_device, require_id_field, text_fields_among
 
 
 @click.command("encode")
@@ -41,9 +41,10 @@ def command(
     from splade_os.formats.documents import field_names
     from splade_os.formats.readers.records import RecordReader
     from splade_os.formats.readers.schemas import DOCUMENTS, QUERIES
-    from splade_os.index.write.vector_files import Origin
+    from splade_os.index.mapping.resolution import require_id_field, text_fields_among
+    from splade_os.index.mapping.schema import Origin
     from splade_os.workers.running import run
-    from splade_os.workers.tasks import EncodeTask
+    from splade_os.workers.tasks import EncodeTask, on_first_device
 
     known = [*text_fields, *filter(None, [id_field])]
     reader = RecordReader(files, QUERIES if queries else DOCUMENTS, id_field=id_field, known_fields=known, **layout)
@@ -56,7 +57,9 @@ def command(
     found = field_names(reader.peek())
     paths = text_fields_among(found, text_fields)
     require_id_field(id_field, found)
-    origin = Origin(paths, SpladeEncoder.from_pretrained(**settings, **on_first_device(runtime)).config, queries)
+    origin = Origin(
+        paths, SpladeEncoder.from_pretrained(**settings, **asdict(on_first_device(runtime))).config, queries
+    )
     task = EncodeTask(reader=reader, id_field=id_field, origin=origin, output=output, part=part, runtime=runtime)
     with watched_job("encode", lambda: part.share_of(reader.estimated_total()), failures, as_json) as report:
         run(task, report, ray)

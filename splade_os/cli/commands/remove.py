@@ -36,4 +36,6 @@ def command(
 
     total = Cluster(client).count(name)
     with watched_job("remove", lambda: total, failures, as_json) as report:
-        remove_vectors(WriteContext(Cluster(client).for_job(), name, report, Throttle(**throttle)), field, versioning)
+        remove_vectors(
+            WriteContext(Cluster(client).for_job(), name, report, Throttle(**throttle), versioning=versioning), field
+        )

@@ -2,7 +2,7 @@ import click
 
 from splade_os.cli import options
 from splade_os.cli.terminal import note
-from splade_os.errors import InputError
+from splade_os.extras import require_extra
 
 
 @click.command("serve")
@@ -15,12 +15,10 @@ def command(*, port: int, host: str, open_index: options.OpenIndex) -> None:
 
     Example: splade-os serve articles --port 8000
     """
-    try:
-        import uvicorn
+    require_extra("serve", "The service")
+    import uvicorn
 
-        from splade_os.service import create_app
-    except ImportError as error:
-        raise InputError(f"The service needs {error.name}. Install this package with its [serve] extra.") from error
+    from splade_os.service import create_app
 
     index = open_index()
     if index.field.config.query_mode == "expand":

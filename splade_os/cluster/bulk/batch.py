@@ -7,46 +7,45 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from splade_os.cluster.bulk.destination import Destination
 from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.failures import Backoff, from_response
 from splade_os.cluster.responses import Fetched, StoredDocument
-from splade_os.errors import ClusterError, InputError
+from splade_os.errors import ClusterError, IndexStateError, InputError
 from splade_os.formats.documents import Document, to_json
 from splade_os.formats.outcomes import Outcome, Report, Status
 
 # Small Amazon instances take 10 MiB a request.
 MAX_REQUEST_BYTES = 10 * 2**20 - 2**16
-_ITEM_FIELDS = "items.*.status,items.*.error,items.*.result,items.*._seq_no,items.*._primary_term"
-_SHARD_WAIT = "10s"
-# A guarded write is safe only while the cluster remembers deletes: 60 s by default.
-FRESH_READ_SECONDS = 10
 _TRIES_OF_ONE_TOO_LARGE = 6
 _TRIES_OF_CONFLICT = 20
 _TRIES_OF_SERVER_ERROR = 3
 
 
 class Write(NamedTuple):
-    """A source, and the bulk parameters that make it conditional on the document as it was read."""
+    """A document to store. It is refused if `replaces` has changed since it was read, or, without one, if it exists."""
 
     source: bytes
-    guard: dict[str, Any] | None = None
-    only_if_new: bool = False
-    # For the caller's own document: a request that timed out, and is applied late, must not undo a later one.
     replaces: StoredDocument | None = None
+    # In place of the index's default pipeline.
+    pipeline: str | None = None
+    # The `_version` that the document must have afterwards.
+    version: int | None = None
 
 
 @dataclass(slots=True)
 class Change:
     """`plan` is given the document as it is right now, before every attempt."""
 
-    index: str
     id: str
     routing: str | None
     size: int
     record: Any
     plan: Callable[[StoredDocument | None], Write | Status]
     expect_new: bool = False
+    # A scan meets a document again after anyone has written it, so giving way loses nothing.
+    is_from_scan: bool = False
     maybe_written: bool = False
     retries: int = 0
 
@@ -68,17 +67,19 @@ def fetch(
 class Batch:
     """Changes to distinct documents of one index. Each gets exactly one outcome, whatever goes wrong."""
 
-    def __init__(self, cluster: Cluster, changes: list[Change], report: Report, hurry: threading.Event):
-        self._cluster = cluster
+    def __init__(self, destination: Destination, changes: list[Change], report: Report, hurry: threading.Event):
+        self._destination = destination
+        self._cluster = destination.cluster
         self._report = report
         self._hurry = hurry
         self._open = {id(change): change for change in changes}
         self._largest = len(changes)
         self._refusals = 0
 
-    def fail_the_rest(self, reason: str) -> None:
+    def abandon(self, status: Status, reason: str) -> None:
+        """Give this outcome to every change that has none yet."""
         for change in list(self._open.values()):
-            self._settle(change, "failed", reason)
+            self._settle(change, status, reason)
 
     def write(self) -> None:
         backoff = Backoff(self._cluster.patience)
@@ -93,15 +94,10 @@ class Batch:
 
     def _attempt(self, changes: list[Change]) -> None:
         try:
-            read_at = time.time()
-            writes = self._plan(changes)
-            if any(write.guard for _, write in writes) and time.time() - read_at > FRESH_READ_SECONDS:
-                self._largest = max(1, len(changes) // 2)
-                raise ClusterError("The cluster is too slow to rewrite documents safely.", transient=True)
-            lines = [(change, write, _action(change, write)) for change, write in writes]
+            lines = [(change, write, self._action(change, write)) for change, write in self._plan(changes)]
             self._send(_first_request(lines))
         except ClusterError as error:
-            if error.status not in (400, 413):
+            if error.status not in (400, 413) or error.transient or _concerns_the_job(error):
                 raise
             self._narrow([change for change in changes if id(change) in self._open], error)
         else:
@@ -118,12 +114,12 @@ class Batch:
             self._settle(changes[0], "failed", too_large if error.status == 413 else str(error))
 
     def _plan(self, changes: list[Change]) -> list[tuple[Change, Write]]:
-        stored = iter(fetch(self._cluster, changes[0].index, [change for change in changes if not change.expect_new]))
+        stored = iter(
+            fetch(self._cluster, self._destination.name, [change for change in changes if not change.expect_new])
+        )
         writes = []
         for change in changes:
             current = None if change.expect_new else next(stored)
-            # After a conflict with a document that cannot be read, a pipeline must be sending it elsewhere.
-            change.expect_new = current is None and not change.retries
             try:
                 planned = change.plan(current)
             except InputError as error:
@@ -140,16 +136,13 @@ class Batch:
         if not lines:
             return
         body = b"".join(part for _, write, action in lines for part in (action, b"\n", write.source, b"\n"))
-        url = path(lines[0][0].index, "_bulk")
         try:
-            items = self._cluster.send("POST", url, body, filter_path=_ITEM_FIELDS, timeout=_SHARD_WAIT)["items"]
+            items = self._destination.bulk(body)
         except ClusterError:
             for change, _, _ in lines:
                 change.expect_new, change.maybe_written = False, True
             raise
-        errors = [
-            self._take(change, write, *item.values()) for (change, write, _), item in zip(lines, items, strict=True)
-        ]
+        errors = [self._take(change, write, item) for (change, write, _), item in zip(lines, items, strict=True)]
         if found := [error for error in errors if error]:
             raise min(found, key=lambda error: error.transient)
 
@@ -157,17 +150,20 @@ class Batch:
         """Settle one item, or leave it open. Returns an error that concerns more than this document."""
         change.expect_new = False
         if "error" not in item:
-            revived = write.guard is not None and item.get("result") == "created"
-            if revived:
-                self._delete_again(change, item)
-            self._settle(change, "skipped" if revived else "written")
+            self._settle(change, "written")
+            if write.version not in (None, item["_version"]):
+                raise IndexStateError(
+                    f"The pipeline {write.pipeline} no longer keeps each _version, so the job stopped: that of "
+                    f"{change.id!r} went from {write.version} to {item['_version']}. Run the command again."
+                )
             return None
         error = from_response(item["status"], item["error"])
         if item["status"] == 409 and change.retries < _TRIES_OF_CONFLICT:
             change.retries += 1
         elif item["status"] == 409:
-            self._settle(change, "skipped")
-        elif error.transient or item["status"] in (401, 403, 404, 429):
+            reason = f"Another writer changed the document during each of {change.retries} tries. Send it again."
+            self._settle(change, "skipped" if change.is_from_scan else "failed", reason)
+        elif error.transient or item["status"] in (401, 403, 404, 429) or _concerns_the_job(error):
             return error
         elif item["status"] >= 500 and change.retries < _TRIES_OF_SERVER_ERROR:
             # A node that is shutting down fails items in many ways.
@@ -176,30 +172,32 @@ class Batch:
             self._settle(change, "failed", str(error))
         return None
 
-    def _delete_again(self, change: Change, item: dict[str, Any]) -> None:
-        """A rewrite that created its document crossed a delete that did not raise the version."""
-        guard = {"if_seq_no": item["_seq_no"], "if_primary_term": item["_primary_term"]}
-        self._cluster.request(
-            "POST", path(change.index, "_bulk"), to_json({"delete": _address(change) | guard}) + b"\n"
-        )
+    def _action(self, change: Change, write: Write) -> bytes:
+        routing = change.routing or self._destination.routing
+        conflicts_allowed = _TRIES_OF_CONFLICT // 2 if write.replaces else 0
+        if self._destination.has_pipeline and not write.pipeline and change.retries > conflicts_allowed:
+            # The owner's pipeline must be sending the document elsewhere, where no condition of ours can hold.
+            return to_json({"index": _address(change.id, routing)})
+        return action_line(change.id, routing, write)
 
     def _settle(self, change: Change, status: Status, reason: str = "") -> None:
         del self._open[id(change)]
         self._report.add(Outcome(status, change.record, reason))
 
 
-def _address(change: Change) -> dict[str, Any]:
-    address = {"_id": change.id}
-    return address | {"routing": change.routing} if change.routing else address
+def action_line(document_id: str, routing: str | None, write: Write) -> bytes:
+    """The bulk action of a write. It is always conditional, so a request that is applied late changes nothing."""
+    address = _address(document_id, routing) | ({"pipeline": write.pipeline} if write.pipeline else {})
+    return to_json({"index": address | write.replaces.unchanged_since} if write.replaces else {"create": address})
 
 
-def _action(change: Change, write: Write) -> bytes:
-    if write.guard is not None:
-        # The document went through the owner's pipeline when they wrote it.
-        return to_json({"index": _address(change) | write.guard | {"pipeline": "_none"}})
-    if write.replaces and write.replaces.primary_term and change.retries < _TRIES_OF_CONFLICT // 2:
-        return to_json({"index": _address(change) | write.replaces.unchanged_since})
-    return to_json({"create" if change.expect_new or write.only_if_new else "index": _address(change)})
+def _address(document_id: str, routing: str | None) -> dict[str, Any]:
+    return {"_id": document_id, "routing": routing} if routing else {"_id": document_id}
+
+
+def _concerns_the_job(error: ClusterError) -> bool:
+    """A missing pipeline is reported as the fault of each document."""
+    return "pipeline with id" in str(error) or "no ingest nodes" in str(error)
 
 
 def _first_request(lines: list[tuple[Change, Write, bytes]]) -> list[tuple[Change, Write, bytes]]:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from types import TracebackType
 
 from splade_os.cluster.bulk.batch import Batch, Change
-from splade_os.cluster.cluster import Cluster
+from splade_os.cluster.bulk.destination import Destination
 from splade_os.errors import InputError
 from splade_os.formats.outcomes import Report
 
+DEFAULT_CONCURRENCY = 2
 _BATCH_DOCUMENTS = 500
 _BATCH_BYTES = 4 * 2**20
 _LINGER_SECONDS = 2.0
@@ -22,7 +23,7 @@ _LINGER_SECONDS = 2.0
 class Throttle:
     """How hard a job may press the cluster: requests in flight, and documents a second."""
 
-    concurrency: int = 2
+    concurrency: int = DEFAULT_CONCURRENCY
     rate: float | None = None
 
     def __post_init__(self) -> None:
@@ -43,10 +44,26 @@ class _Lane:
 
 
 class BulkWriter:
-    """Leaving the `with` block, for whatever reason, settles every change that was submitted."""
+    """Leaving the `with` block, for whatever reason, settles every change that was submitted.
 
-    def __init__(self, cluster: Cluster, report: Report, throttle: Throttle, before_batch: Callable[[int], None]):
-        self._cluster = cluster
+    Args:
+        destination: The index to write to.
+        report: Gets the outcome of each change.
+        throttle: The requests in flight, and the rate.
+        before_batch: Is told the size of each batch, and may stop the job by raising.
+        will_resume: Whether the caller goes on after this error. If so, unwritten changes are skipped, not failed.
+    """
+
+    def __init__(
+        self,
+        destination: Destination,
+        report: Report,
+        throttle: Throttle,
+        before_batch: Callable[[int], None],
+        will_resume: Callable[[BaseException], bool],
+    ):
+        self._destination = destination
+        self._will_resume = will_resume
         self._report = report
         self._rate = throttle.rate
         self._before_batch = before_batch
@@ -116,7 +133,7 @@ class BulkWriter:
             return None if self._closing and not changes else changes
 
     def _write(self, changes: list[Change]) -> None:
-        batch = Batch(self._cluster, changes, self._report, self._hurry)
+        batch = Batch(self._destination, changes, self._report, self._hurry)
         try:
             if self._error is None:
                 self._before_batch(sum(change.size for change in changes))
@@ -124,8 +141,11 @@ class BulkWriter:
         except Exception as error:
             self._error = self._error or error
             self._hurry.set()
-        with suppress(Exception):  # the error that stopped the job may be in saving failures
-            batch.fail_the_rest(f"The job stopped: {self._error}")
+        if self._error:
+            with suppress(Exception):  # the error that stopped the job may be in saving failures
+                batch.abandon(
+                    "skipped" if self._will_resume(self._error) else "failed", f"The job stopped: {self._error}"
+                )
 
 
 def _in_turns(changes: list[Change]) -> list[list[Change]]:

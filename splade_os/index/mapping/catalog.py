@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 
 from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
-from splade_os.cluster.responses import StoredDocument
 from splade_os.errors import ClusterError, IndexStateError
 from splade_os.index.mapping import schema
 from splade_os.index.mapping.schema import Meta, VectorField
+from splade_os.index.sampling import sample
 
 _META_TRIES = 10
-_GAUGED_DOCUMENTS = 20
-_SAMPLE_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,11 @@ class IndexMapping:
     @cached_property
     def fields(self) -> dict[str, dict[str, Any]]:
         return dict(schema.mapped_fields(self.mapping))
+
+    @cached_property
+    def our_fields(self) -> set[str]:
+        """Every vector field and stamp, whether or not `_meta` still lists it."""
+        return {key for key in self.mapping.get("properties", {}) if schema.is_ours(key, self.mapping)}
 
     def field_type(self, name: str) -> str | None:
         return self.fields[name].get("type", "object") if name in self.fields else None
@@ -51,25 +54,39 @@ def indexes_in(response: dict[str, Any], name: str) -> list[IndexMapping]:
     return [IndexMapping(index, response[index]["mappings"]) for index in sorted(response)]
 
 
-class Details(NamedTuple):
+class IndexDetails(NamedTuple):
+    """An index's flat settings with their defaults, and the definition of the alias that it was reached by."""
+
     settings: dict[str, Any]
-    alias_filters: list[dict[str, Any]]
+    alias: dict[str, Any]
     is_in_data_stream: bool
 
+    @property
+    def uuid(self) -> str:
+        return self.settings["index.uuid"]
 
-def read_details(cluster: Cluster, index: str, alias: str) -> Details:
+    @property
+    def alias_filters(self) -> list[dict[str, Any]]:
+        return [self.alias["filter"]] if self.alias.get("filter") else []
+
+    @property
+    def is_closed(self) -> bool:
+        return self.settings.get("index.verified_before_close") == "true"
+
+    @property
+    def has_pipeline(self) -> bool:
+        return any(self.settings.get(f"index.{kind}_pipeline", "_none") != "_none" for kind in ("default", "final"))
+
+
+def read_details(cluster: Cluster, index: str, alias: str) -> IndexDetails:
+    """Read one concrete index, as it is reached through the name `alias`."""
     (found,) = cluster.request("GET", path(index), flat_settings="true", include_defaults="true").values()
-    alias_filter = found.get("aliases", {}).get(alias, {}).get("filter")
     settings = found.get("defaults", {}) | found["settings"]
-    return Details(settings, [alias_filter] if alias_filter else [], bool(found.get("data_stream")))
+    return IndexDetails(settings, found.get("aliases", {}).get(alias, {}), bool(found.get("data_stream")))
 
 
 def default_field_name(indexes: list[IndexMapping], otherwise: str = schema.DEFAULT_FIELD) -> str:
     return next(filter(None, (index.meta.default for index in indexes)), otherwise)
-
-
-def is_removed(indexes: list[IndexMapping], name: str) -> bool:
-    return any(name in index.meta.removed for index in indexes)
 
 
 def stored_field(indexes: list[IndexMapping], name: str) -> VectorField | None:
@@ -85,19 +102,6 @@ def stored_field(indexes: list[IndexMapping], name: str) -> VectorField | None:
     return found[0][1] if found else None
 
 
-def sample(
-    cluster: Cluster, index: str, size: int, query: dict[str, Any] | None = None, **body: Any
-) -> list[StoredDocument]:
-    """Fewer than `size` where the documents are large."""
-    if size > _GAUGED_DOCUMENTS:
-        gauge = sample(cluster, index, _GAUGED_DOCUMENTS, query, **body)
-        if len(gauge) < _GAUGED_DOCUMENTS:
-            return gauge
-        size = min(size, max(len(gauge), _SAMPLE_BYTES * len(gauge) // (1 + sum(hit.size for hit in gauge))))
-    at_random = {"function_score": {"query": query or {"match_all": {}}, "random_score": {}, "boost_mode": "replace"}}
-    return cluster.search(index, {"query": at_random, "size": size, **body}).docs
-
-
 def check_can_hold(cluster: Cluster, index: IndexMapping, field: VectorField) -> None:
     """Refuse unless the field is free, or already holds vectors made the same way."""
     kind = index.field_type(field.name)
@@ -107,14 +111,14 @@ def check_can_hold(cluster: Cluster, index: IndexMapping, field: VectorField) ->
     elif stored := index.meta.fields.get(field.name):
         stored.require_same_vectors(field, index.name)
     elif schema.is_ours(field.name, index.mapping):
-        stamped = sample(cluster, index.name, 100, schema.has_stamp(field.name), _source=[field.stamp_name])
+        stamped = sample(cluster, index.name, 100, schema.has_stamp(field.name), source=[field.stamp_name])
         if any(not field.stamp(hit.source).get("hash", "").startswith(field.signature) for hit in stamped):
             problem = "has lost its record in _meta, and its vectors were made with another model or other options"
     elif taken := index.fields.keys() & {field.stamp_name, schema.terms_name(field.name)}:
         problem = f"needs the name {min(taken)!r}, which is taken"
     elif kind and cluster.count(index.name):
         problem = "holds values from another tool, which would be overwritten"
-    elif any(field.name in hit.source for hit in sample(cluster, index.name, 200, _source=[field.name])):
+    elif any(field.name in hit.source for hit in sample(cluster, index.name, 200, source=[field.name])):
         problem = "is not mapped, but documents hold values of their own under that name"
     if problem:
         raise IndexStateError(f"The field {field.name!r} of {index.name} {problem}. Choose a new --field.")

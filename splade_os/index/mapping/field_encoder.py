@@ -1,14 +1,15 @@
 """A vector field with its encoder, which is loaded only when a text needs it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import chain
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from splade_os.encoding.encoder import Location, SpladeEncoder
+from splade_os.encoding.runtime import Runtime
 from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.index.mapping.schema import VectorField
 from splade_os.vectors import Vector
@@ -31,12 +32,12 @@ class FieldEncoder:
     encoder: Callable[[], SpladeEncoder]
 
     @classmethod
-    def stored(cls, field: VectorField, model: Location | None, runtime: dict[str, Any]) -> "FieldEncoder":
+    def stored(cls, field: VectorField, model: Location | None, runtime: Runtime) -> "FieldEncoder":
         """`model` is another place where the field's model lies. Its fingerprint is checked."""
         config = field.config
         if model and str(model) != config.model.name:
             config = replace(config, model=replace(config.model, name=str(model), revision=None))
-        encoder = cache(lambda: SpladeEncoder.from_config(config, **runtime))
+        encoder = cache(lambda: SpladeEncoder.from_config(config, **asdict(runtime)))
         if model:
             encoder().document_model.verify()
         return cls(field, encoder)

@@ -1,6 +1,7 @@
 """Making sure that every index behind a name can take a field's vectors, before any is written."""
 
 import json
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -10,35 +11,37 @@ from splade_os.formats.documents import field_names, require_text_fields, usual_
 from splade_os.index.mapping import catalog, schema
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.field_encoder import FieldEncoder
-from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions, no_such_field
+from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
+from splade_os.index.sampling import sample
 
 
-def new_snapshot(cluster: Cluster, name: str, field_encoder: FieldEncoder) -> FieldSnapshot:
-    """A view of a field that may not exist yet. Nothing is changed."""
+def new_snapshot(
+    cluster: Cluster, name: str, field_encoder: FieldEncoder, opening: OpenOptions | None = None
+) -> FieldSnapshot:
+    """A snapshot of a field that may not exist yet. Nothing is changed."""
     field = field_encoder.field
     schema.check_field_name(field.name)
     if not field.text_fields or field.name in field.text_fields:
         raise InputError("Name at least one text field, and give the vector field another name.")
     cluster.require_supported()
-    snapshot = FieldSnapshot(
-        name, catalog.read_indexes(cluster, name, missing_ok=True), field_encoder, OpenOptions(field.name)
-    )
-    check(cluster, snapshot, snapshot.indexes)
-    return snapshot
+    indexes = catalog.read_indexes(cluster, name, missing_ok=True)
+    catalog.stored_field(indexes, field.name)
+    return FieldSnapshot(name, indexes, field_encoder, opening or OpenOptions(field.name))
 
 
 def check(cluster: Cluster, snapshot: FieldSnapshot, indexes: list[IndexMapping]) -> None:
+    """Raise unless each of these indexes can take the field's vectors."""
     field = snapshot.field
     if snapshot.is_foreign:
         raise IndexStateError(f"{field.name!r} has no record in _meta, so it is only read. Use a new --field.")
-    if snapshot.record and catalog.is_removed(indexes, field.name):
-        raise no_such_field(indexes, snapshot.name, field.name)
+    snapshot.require_not_removed(indexes)
     catalog.stored_field(indexes, field.name)
     for index in indexes:
         catalog.check_can_hold(cluster, index, field)
 
 
 def install(cluster: Cluster, snapshot: FieldSnapshot, settings: dict[str, Any] | None = None) -> FieldSnapshot:
+    """Map the field in every index behind the name. If there is none, create one with these settings."""
     indexes = catalog.read_indexes(cluster, snapshot.name, missing_ok=True)
     if not indexes:
         catalog.create_index(cluster, snapshot.name, snapshot.field, settings)
@@ -46,18 +49,21 @@ def install(cluster: Cluster, snapshot: FieldSnapshot, settings: dict[str, Any] 
     return install_in(cluster, snapshot, indexes)
 
 
-def install_in(cluster: Cluster, snapshot: FieldSnapshot, indexes: list[IndexMapping]) -> FieldSnapshot:
-    """Without the mapping, each token would become a field of its own."""
-    check(cluster, snapshot, indexes)
+def install_in(
+    cluster: Cluster, snapshot: FieldSnapshot, indexes: list[IndexMapping], passed_over: Collection[str] = ()
+) -> FieldSnapshot:
+    """Map the field in these indexes, but for those `passed_over`. Unmapped, each token would become a field."""
+    writable = [index for index in indexes if index.name not in passed_over]
+    check(cluster, snapshot, writable)
     default = catalog.default_field_name(indexes, snapshot.field.name)
-    changed = [catalog.register(cluster, index, snapshot.field, default) for index in indexes]
+    changed = [catalog.register(cluster, index, snapshot.field, default) for index in writable]
     return replace(snapshot, indexes=catalog.read_indexes(cluster, snapshot.name) if any(changed) else indexes)
 
 
-def check_text_fields(cluster: Cluster, snapshot: FieldSnapshot) -> None:
+def check_text_fields(cluster: Cluster, snapshot: FieldSnapshot, indexes: list[IndexMapping]) -> None:
     """A misspelt name would leave every document without a vector."""
     if snapshot.record is None and cluster.count(snapshot.name):
-        require_text_fields(snapshot.field.text_fields, source_fields(cluster, snapshot.name, snapshot.indexes))
+        require_text_fields(snapshot.field.text_fields, source_fields(cluster, snapshot.name, indexes))
 
 
 def source_fields(cluster: Cluster, name: str, indexes: list[IndexMapping]) -> set[str]:
@@ -68,7 +74,7 @@ def source_fields(cluster: Cluster, name: str, indexes: list[IndexMapping]) -> s
         key for key, each in definitions if each.get("type", "object") in ("object", "nested", "alias", "rank_features")
     }
     vectors = [key for key, definition in definitions if definition.get("type") == "rank_features"]
-    hits = catalog.sample(cluster, name, 100, _source={"excludes": vectors})
+    hits = sample(cluster, name, 100, source={"excludes": vectors})
     seen = field_names(json.loads(schema.source_bytes(hit.source)) for hit in hits)
     return (({key for key, _ in definitions} - copies) | seen) - unfit
 

@@ -13,7 +13,7 @@ from splade_os.cluster.responses import Source
 from splade_os.encoding.checkpoint.files import digest
 from splade_os.encoding.config import EncoderConfig
 from splade_os.errors import IndexStateError, InputError
-from splade_os.formats.documents import text_of, to_json
+from splade_os.formats.documents import ENCODING_KEY, text_of, to_json
 from splade_os.index.mapping.top_terms import top_terms
 from splade_os.index.search.plans import Plan
 from splade_os.vectors import Vector, escape, unescape
@@ -114,6 +114,26 @@ def read_meta(mapping: dict[str, Any], index: str) -> Meta:
             f"_meta.{META_KEY} of {index} is damaged ({error}). Remove that key, then run backfill with the "
             "original options: it restores the record without encoding again."
         ) from error
+
+
+class Origin(msgspec.Struct):
+    """How the vectors of a file were made. Every line has it, so files can be split and joined freely."""
+
+    text_fields: list[str]
+    config: EncoderConfig = msgspec.field(name="recipe")
+    queries: bool = False
+    format: int = FORMAT
+
+
+def read_origin(stored: Any) -> Origin:
+    try:
+        require_known_format(stored["format"], "This vector file")
+        origin = msgspec.convert(stored, Origin)
+    except (KeyError, TypeError, msgspec.ValidationError) as error:
+        raise InputError(f"A record's {ENCODING_KEY} is damaged ({error}). Encode the file again.") from error
+    if origin.queries:
+        raise InputError("These are query vectors. Encode the documents without --queries.")
+    return origin
 
 
 def require_known_format(version: int, where: str) -> None:

@@ -1,12 +1,11 @@
 """What the mappings behind a name say about one vector field. It sends nothing and never changes."""
 
 import dataclasses
-import time
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from splade_os.encoding.encoder import Location, SpladeEncoder
+from splade_os.encoding.runtime import Runtime
 from splade_os.errors import IndexStateError
 from splade_os.index.mapping import catalog, schema
 from splade_os.index.mapping.catalog import IndexMapping
@@ -20,26 +19,29 @@ REREAD_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class OpenOptions:
-    """What the caller asked for. With no field, the index's default is followed."""
+    """How the caller opened the index. With no field, searches follow the index's default."""
 
     field: str | None
     model: Location | None = None
-    runtime: dict[str, Any] | None = None
+    runtime: Runtime = dataclasses.field(default_factory=Runtime)
+    # A field can be fixed without being named, as by `SparseIndex.create`. A follower then follows the default.
+    is_field_named: bool = False
 
 
 @dataclass(frozen=True)
 class FieldSnapshot:
+    """One vector field of the indexes behind `name`, with its encoder."""
+
     name: str
     indexes: list[IndexMapping]
     field_encoder: FieldEncoder
     opening: OpenOptions
     # Another tool's field, which has no record and is only read.
     is_foreign: bool = False
-    removed_from: list[IndexMapping] | None = None
-    read_at: float = dataclasses.field(default_factory=time.monotonic)
 
     @classmethod
     def stored(cls, name: str, indexes: list[IndexMapping], opening: OpenOptions) -> "FieldSnapshot":
+        """The field as `_meta` records it, or another tool's field if `opening` names its model."""
         wanted = opening.field or catalog.default_field_name(indexes)
         for index in indexes:
             if (kind := index.field_type(wanted)) not in (None, "rank_features"):
@@ -47,42 +49,29 @@ class FieldSnapshot:
                     f"{wanted!r} of {index.name} is of type {kind}, not rank_features. Check --field."
                 )
         if record := catalog.stored_field(indexes, wanted):
-            return cls(name, indexes, FieldEncoder.stored(record, opening.model, opening.runtime or {}), opening)
+            return cls(name, indexes, FieldEncoder.stored(record, opening.model, opening.runtime), opening)
         if not opening.model or not any(index.field_type(wanted) for index in indexes):
             raise no_such_field(indexes, name, wanted)
-        encoder = SpladeEncoder.from_pretrained(opening.model, **opening.runtime or {})
+        encoder = SpladeEncoder.from_pretrained(opening.model, **dataclasses.asdict(opening.runtime))
         field_encoder = FieldEncoder(VectorField(wanted, ["*"], encoder.config), lambda: encoder)
         return cls(name, indexes, field_encoder, opening, is_foreign=True)
 
-    @property
-    def is_old(self) -> bool:
-        return self.record is not None and time.monotonic() - self.read_at > REREAD_SECONDS
-
     def updated(self, indexes: list[IndexMapping]) -> "FieldSnapshot":
-        """Follows a switch of the default field and notices a removal. A `_meta` that was lost changes nothing."""
+        """Follows a switch of the default field. Mappings that have no record of the field change nothing."""
         wanted = self.opening.field or catalog.default_field_name(indexes, self.field.name)
         record, field_encoder = catalog.stored_field(indexes, wanted), self.field_encoder
-        is_removed = catalog.is_removed(indexes, wanted)
-        if record and record != self.record:
+        if record is None:
+            return self
+        if record != self.record:
             is_same_model = record.config.model.weights == self.field.config.model.weights
-            field_encoder = FieldEncoder.stored(
-                record, self.opening.model if is_same_model else None, self.opening.runtime or {}
-            )
-        return FieldSnapshot(
-            self.name,
-            indexes if record else self.indexes,
-            field_encoder,
-            self.opening,
-            removed_from=indexes if is_removed else None,
-        )
+            model = self.opening.model if is_same_model else None
+            field_encoder = FieldEncoder.stored(record, model, self.opening.runtime)
+        return FieldSnapshot(self.name, indexes, field_encoder, self.opening)
 
-    def touched(self) -> "FieldSnapshot":
-        """Not old again for a while, so that others go on during a re-read, or after one that failed."""
-        return dataclasses.replace(self, read_at=time.monotonic())
-
-    def require_not_removed(self) -> None:
-        if self.removed_from:
-            raise no_such_field(self.removed_from, self.name, self.field.name)
+    def require_not_removed(self, indexes: list[IndexMapping]) -> None:
+        """Raise if `remove` has taken the field out of these mappings since this snapshot was made."""
+        if self.record and any(self.field.name in index.meta.removed for index in indexes):
+            raise no_such_field(indexes, self.name, self.field.name)
 
     @property
     def field(self) -> VectorField:
@@ -100,8 +89,7 @@ class FieldSnapshot:
 
     @cached_property
     def hidden_fields(self) -> set[str]:
-        ours = {key for index in self.indexes for key in index.fields if schema.is_ours(key, index.mapping)}
-        return ours | {self.field.name}
+        return {self.field.name}.union(*(index.our_fields for index in self.indexes))
 
     @cached_property
     def lexical_fields(self) -> list[str]:

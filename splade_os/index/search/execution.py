@@ -6,8 +6,16 @@ from typing import Any
 from splade_os.cluster.responses import SearchResponse
 from splade_os.encoding.token_ids import KeyReader
 from splade_os.errors import InputError
-from splade_os.index import queries
 from splade_os.index.mapping.snapshot import FieldSnapshot
+from splade_os.index.queries import (
+    Clause,
+    bm25_query,
+    filtered,
+    highlighting,
+    planned_request,
+    search_request,
+    sparse_query,
+)
 from splade_os.index.search import plans
 from splade_os.index.search.fusion import fuse
 from splade_os.index.search.hits import Hit, to_hit
@@ -32,7 +40,7 @@ class Search:
         self._vector = vector
         self._options = options
         self._plan = self._fitting_plan()
-        planned = self._plan and queries.planned_request(self._plan, vector, options.k, options.offset)
+        planned = self._plan and planned_request(self._plan, vector, options.k, options.offset)
         self._is_planned = planned is not None
         self.bodies = [self._decorated(planned)] if planned else self._exact()
 
@@ -66,21 +74,19 @@ class Search:
     def _exact(self) -> list[Body]:
         options = self._options
         clauses = (
-            []
-            if options.mode == "bm25"
-            else [queries.sparse_query(self._vector, self._snapshot.field.name, options.filter)]
+            [] if options.mode == "bm25" else [sparse_query(self._vector, self._snapshot.field.name, options.filter)]
         )
         if options.mode != "sparse":
             clauses.append(self._lexical())
         page = (max(FUSION_DEPTH, options.offset + options.k), 0) if len(clauses) > 1 else (options.k, options.offset)
-        return [self._decorated(queries.search_request(clause, *page)) for clause in clauses]
+        return [self._decorated(search_request(clause, *page)) for clause in clauses]
 
-    def _lexical(self) -> queries.Clause:
+    def _lexical(self) -> Clause:
         if self._options.lexical_query:
-            return queries.filtered(self._options.lexical_query, self._options.filter)
+            return filtered(self._options.lexical_query, self._options.filter)
         if self._text is None:
             raise InputError("BM25 needs the query's text. Give a text, or a lexical query of your own.")
-        return queries.bm25_query(self._text, self._snapshot.lexical_fields, self._options.filter)
+        return bm25_query(self._text, self._snapshot.lexical_fields, self._options.filter)
 
     def _decorated(self, body: Body) -> Body:
         options = self._options
@@ -91,32 +97,30 @@ class Search:
         if options.highlight:
             terms = heaviest(self._vector, _HIGHLIGHTED_TERMS)
             words = [token.lstrip("Ġ▁") for token in terms if not token.startswith("##")]
-            body["highlight"] = queries.highlighting(
-                " ".join([*words, self._text or ""]), self._snapshot.field.text_fields
-            )
+            body["highlight"] = highlighting(" ".join([*words, self._text or ""]), self._snapshot.field.text_fields)
         return body
 
 
-def searches(snapshot: FieldSnapshot, asked: Sequence[Query], options: SearchOptions) -> list[Search]:
+def searches(snapshot: FieldSnapshot, queries: Sequence[Query], options: SearchOptions) -> list[Search]:
     if options.mode == "bm25":
-        return [Search(snapshot, query, {}, options) for query in asked]
-    vectors = query_vectors(snapshot, asked, options.query_mode)
-    return [Search(snapshot, query, vector, options) for query, vector in zip(asked, vectors, strict=True)]
+        return [Search(snapshot, query, {}, options) for query in queries]
+    vectors = query_vectors(snapshot, queries, options.query_mode)
+    return [Search(snapshot, query, vector, options) for query, vector in zip(queries, vectors, strict=True)]
 
 
-def query_vectors(snapshot: FieldSnapshot, asked: Sequence[Query], query_mode: str | None) -> list[Vector]:
-    texts = [query for query in asked if isinstance(query, str)]
+def query_vectors(snapshot: FieldSnapshot, queries: Sequence[Query], query_mode: str | None) -> list[Vector]:
+    texts = [query for query in queries if isinstance(query, str)]
     encoded = iter(snapshot.field_encoder.encoder().encode_queries(texts, query_mode) if texts else [])
     keys = KeyReader(snapshot.field_encoder.tokenizer, presumed="tokens")
-    return [next(encoded) if isinstance(query, str) else validate(keys.by_token(query)) for query in asked]
+    return [next(encoded) if isinstance(query, str) else validate(keys.by_token(query)) for query in queries]
 
 
-def query_batches(asked: Iterable[Query], options: SearchOptions) -> Iterator[list[Query]]:
+def query_batches(queries: Iterable[Query], options: SearchOptions) -> Iterator[list[Query]]:
     """As many queries as make a response of reasonable size."""
-    if isinstance(asked, str):
+    if isinstance(queries, str):
         raise InputError("Expected a list of queries. Use search for a single one.")
     hits_each = max(options.k, 2 * FUSION_DEPTH * (options.mode == "hybrid"))
-    return chunks(asked, max(1, min(_BATCH_QUERIES, _BATCH_HITS // hits_each)))
+    return chunks(queries, max(1, min(_BATCH_QUERIES, _BATCH_HITS // hits_each)))
 
 
 class SearchBatch:

@@ -108,7 +108,8 @@ def as_stored(weight: float) -> float:
 def _scored_document(cluster: Cluster, snapshot: FieldSnapshot, vector: Vector, only: dict[str, Any]) -> StoredDocument:
     """By a search, so that routing and aliases need no thought."""
     clause = sparse_query(vector, snapshot.field.name)
-    found = cluster.search(snapshot.name, {"query": {"bool": {"filter": only, "should": clause}}, "size": 2}).docs
+    body = {"query": {"bool": {"filter": only, "should": clause}}, "size": 2}
+    found = cluster.search_all(snapshot.name, [body])[0].docs
     if not found:
         raise InputError(f"{snapshot.name} has no document {only['ids']['values'][0]!r}. Check the id.")
     if len(found) > 1:

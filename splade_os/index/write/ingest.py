@@ -1,26 +1,28 @@
 """Writing the caller's own documents, encoding only text that the index does not have yet."""
 
 import json
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import msgspec
 
 from splade_os.cluster.bulk.batch import Change, Write, fetch
+from splade_os.cluster.bulk.destination import Destination
 from splade_os.cluster.responses import Source, StoredDocument
 from splade_os.encoding.token_ids import KeyReader
 from splade_os.errors import InputError, ModelError
 from splade_os.formats.documents import Document, Record, text_of, to_json
 from splade_os.formats.intake import documents_of
 from splade_os.formats.outcomes import Outcome, Status
-from splade_os.index.mapping.catalog import IndexMapping
-from splade_os.index.mapping.field_encoder import FieldEncoder
-from splade_os.index.mapping.schema import VectorField, source_bytes
+from splade_os.index.mapping import catalog, installation
+from splade_os.index.mapping import snapshot as snapshots
+from splade_os.index.mapping.schema import VectorField, read_origin, source_bytes, stamp_name
+from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.write.context import WriteContext
-from splade_os.index.write.rewrites import RewritableIndex, check_rewritable
-from splade_os.index.write.vector_files import read_origin
+from splade_os.index.write.rewrites import Rewriter
 from splade_os.streams import chunks
 from splade_os.vectors import Pruning, Vector, validate
 
@@ -55,23 +57,51 @@ class IngestOptions:
 
 
 class Ingest:
-    def __init__(self, context: WriteContext, index: IndexMapping, field_encoder: FieldEncoder, reading: IngestOptions):
+    """Writes records to the one index behind the snapshot's name. The field must be mapped there already."""
+
+    def __init__(self, context: WriteContext, snapshot: FieldSnapshot, options: IngestOptions):
         self._context = context
-        self._index = index
-        self._field_encoder = field_encoder
-        self._field = field = field_encoder.field
-        self._other_fields = [other for other in index.meta.fields.values() if other.name != field.name]
-        self._reading = reading
-        self._keys = KeyReader(field_encoder.tokenizer, reading.vector_keys)
+        self._snapshot = snapshot
+        (self._index,) = snapshot.indexes
+        self._field = field = snapshot.field
+        self._options = options
+        self._keys = KeyReader(snapshot.field_encoder.tokenizer, options.vector_keys)
         self._prune = Pruning.parse(field.config.prune) if field.config.prune else None
         self._accepted_origin: Any = None
+        self._details = details = catalog.read_details(context.cluster, self._index.name, context.index)
+        self._destination = Destination(
+            context.cluster,
+            self._index.name,
+            details.uuid,
+            name=context.index,
+            routing=details.alias.get("index_routing"),
+            has_pipeline=details.has_pipeline,
+        )
+        self._destination.vector_field = field.name
         self._started_empty = context.cluster.count(context.index) == 0
+        self._checked_at = time.monotonic()
+        self._looked_for: set[str] = set()
 
     def run(self, records: Iterable[Record]) -> None:
-        documents = documents_of(records, self._reading.id_field, self._context.slice, self._context.report)
-        with self._context.writer() as writer:
-            for incoming, vector in self._field_encoder.stream(self._looked_up(self._parsed(documents))):
+        """Encode and write the records. Each gets one outcome in the job's report."""
+        documents = documents_of(records, self._options.id_field, self._context.slice, self._context.report)
+        pending = self._snapshot.field_encoder.stream(self._looked_up(self._parsed(documents)))
+        with self._destination, self._context.writer(self._destination) as writer:
+            for incoming, vector in pending:
+                if time.monotonic() - self._checked_at > snapshots.REREAD_SECONDS:
+                    self._check_meta()
                 writer.submit(self._change(incoming, vector))
+        self._check_meta()
+
+    def _check_meta(self) -> None:
+        """Stop if the field was removed. Record it again if a job that began at the same moment overwrote `_meta`."""
+        cluster = self._context.cluster
+        cluster.retrying(self._destination.check)
+        indexes = catalog.read_indexes(cluster, self._index.name)
+        (self._index,) = installation.install_in(
+            cluster, replace(self._snapshot, name=self._index.name), indexes
+        ).indexes
+        self._checked_at, self._looked_for = time.monotonic(), set()
 
     def _parsed(self, documents: Iterable[Document]) -> Iterator[_Incoming]:
         for document in documents:
@@ -99,12 +129,12 @@ class Ingest:
         if document.vector is None:
             return None
         if document.encoding is not None:
-            return validate(document.vector, self._reading.scale or 1)
-        if self._reading.scale is None and document.vector and _is_quantised(document.vector):
+            return validate(document.vector, self._options.scale or 1)
+        if self._options.scale is None and document.vector and _is_quantised(document.vector):
             raise ModelError(
                 "These vectors have large whole-number weights, so they were scaled. Give --scale (Anserini's is 100)."
             )
-        vector = validate(self._keys.by_token(document.vector), self._reading.scale or 1)
+        vector = validate(self._keys.by_token(document.vector), self._options.scale or 1)
         return self._prune(vector) if self._prune else vector
 
     def _check_origin(self, stored: Any) -> None:
@@ -117,12 +147,12 @@ class Ingest:
     def _looked_up(self, documents: Iterable[_Incoming]) -> Iterator[_Incoming]:
         """Borrow the stored vector wherever the text is the same."""
         for chunk in chunks(documents, _LOOKUP_DOCUMENTS, _LOOKUP_BYTES, lambda incoming: incoming.size):
-            asked = [incoming for incoming in chunk if incoming.text_to_encode]
-            addresses = [incoming.document for incoming in asked]
+            wanted = [incoming for incoming in chunk if incoming.text_to_encode]
+            addresses = [incoming.document for incoming in wanted]
             found = self._context.cluster.retrying(
                 partial(fetch, self._context.cluster, self._context.index, addresses)
             )
-            for incoming, stored in zip(asked, found, strict=True):
+            for incoming, stored in zip(wanted, found, strict=True):
                 incoming.expect_new = stored is None
                 if stored and self._field.state(stored.source, incoming.text) == "current":
                     incoming.source |= self._field.entries_in(stored.source)
@@ -138,29 +168,34 @@ class Ingest:
             source = field.without(source)
         plan = partial(self._replace, source) if document.fields else partial(self._merge, source, vector or {})
         size = sum(map(len, source.values()))
-        return Change(
-            self._context.index, document.id, document.routing, size, document.record, plan, incoming.expect_new
-        )
+        return Change(document.id, document.routing, size, document.record, plan, incoming.expect_new)
 
     def _replace(self, source: Source, stored: StoredDocument | None) -> Write | Status:
         if stored is None:
             return Write(source_bytes(source))
-        for other in self._other_fields:
+        for other in self._other_fields(stored):
             if other.state(stored.source, other.text(source)) == "current":
                 source = source | other.entries_in(stored.source)
-        return "unchanged" if _same(source, stored.source) else Write(source_bytes(source), replaces=stored)
+        return "unchanged" if _same(source, stored.source) else Write(source_bytes(source), stored)
+
+    def _other_fields(self, stored: StoredDocument) -> list[VectorField]:
+        """The document's other vector fields. One may have been added since this job began."""
+        names = {key for key in stored.source if stamp_name(key) in stored.source} - {self._field.name}
+        if unknown := names - self._index.meta.fields.keys() - self._looked_for:
+            (self._index,) = catalog.read_indexes(self._context.cluster, self._index.name)
+            self._looked_for |= unknown
+        return [field for name, field in self._index.meta.fields.items() if name in names]
 
     def _merge(self, source: Source, vector: Vector, stored: StoredDocument | None) -> Write | Status:
         """A record with nothing but a vector leaves the document's other fields alone."""
         if stored is None:
-            return Write(source_bytes(source), only_if_new=True)
-        target = self._target
+            return Write(source_bytes(source))
         merged = stored.source | self._field.entries(self._field.text(stored.source), vector)
-        return "unchanged" if _same(merged, stored.source) else target.rewrite(stored, merged)
+        return "unchanged" if _same(merged, stored.source) else self._rewriter.rewrite(stored, merged)
 
     @cached_property
-    def _target(self) -> RewritableIndex:
-        return check_rewritable(self._context.cluster, self._index, self._context.index, "keep")
+    def _rewriter(self) -> Rewriter:
+        return self._context.rewriter(self._index, self._details, self._destination)
 
 
 def _is_quantised(vector: Mapping[Any, Any]) -> bool:

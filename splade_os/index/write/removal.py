@@ -14,9 +14,9 @@ from splade_os.index.mapping import catalog, schema
 from splade_os.index.mapping import snapshot as snapshots
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.schema import Meta, VectorField
-from splade_os.index.write.backfill import ScanRounds, address_of, rewrite_of
 from splade_os.index.write.context import WriteContext
-from splade_os.index.write.rewrites import RewritableIndex, Versioning
+from splade_os.index.write.rewrites import Rewriter
+from splade_os.index.write.rounds import ScanRounds, address_of, rewrite_of
 
 log = logging.getLogger(__name__)
 
@@ -32,42 +32,39 @@ def make_default(cluster: Cluster, indexes: list[IndexMapping], field: VectorFie
         catalog.update_meta(cluster, index.name, serve)
 
 
-def remove_vectors(context: WriteContext, field: str | None, versioning: Versioning) -> None:
+def remove_vectors(context: WriteContext, field: str | None) -> None:
+    """Strike the field from `_meta`, then take its vector and stamp out of every document."""
     indexes = catalog.read_indexes(context.cluster, context.index)
     field = _field_to_remove(indexes, context.index, field)
-    indexes = [index for index in indexes if schema.is_ours(field, index.mapping)]
-    rounds = ScanRounds(context, versioning, [])
-    targets = rounds.check(indexes)
-
-    # First, so that searches get an error and not ever fewer hits, and a running backfill ends.
-    for index in indexes:
-        catalog.update_meta(context.cluster, index.name, partial(_forget, field))
-    log.info("Waiting a few seconds, for open searchers and running backfills to notice.")
-    time.sleep(_REREADS_TO_WAIT * snapshots.REREAD_SECONDS)
+    indexes = [index for index in indexes if field in index.our_fields]
     keys = (field, schema.stamp_name(field))
 
-    def plan(target: RewritableIndex, stored: StoredDocument | None) -> Write | Status:
+    def plan(rewriter: Rewriter, stored: StoredDocument | None) -> Write | Status:
         if stored is None:
             return "skipped"
         kept = {key: value for key, value in stored.source.items() if key not in keys}
-        return "unchanged" if len(kept) == len(stored.source) else target.rewrite(stored, kept)
+        return "unchanged" if len(kept) == len(stored.source) else rewriter.rewrite(stored, kept)
 
-    def changes(target: RewritableIndex, documents: Iterator[StoredDocument]) -> Iterator[Change]:
+    def changes(rewriter: Rewriter, documents: Iterator[StoredDocument]) -> Iterator[Change]:
         for stored in documents:
             if any(key in stored.source for key in keys):
-                yield rewrite_of(address_of(stored), stored.size, partial(plan, target))
+                yield rewrite_of(address_of(stored), stored.size, partial(plan, rewriter))
             else:
                 rounds.count_unchanged()
 
-    rounds.until_quiet(lambda: rounds.round(targets, changes))
-    context.cluster.refresh(context.index)
+    with ScanRounds(context) as rounds:
+        rewriters = rounds.check(indexes)
+        # First, so that searches get an error and not ever fewer hits, and a running backfill ends.
+        for index in indexes:
+            catalog.update_meta(context.cluster, index.name, partial(_forget, field))
+        log.info("Waiting a few seconds, for open searchers and running backfills to notice.")
+        time.sleep(_REREADS_TO_WAIT * snapshots.REREAD_SECONDS)
+        rounds.until_quiet(lambda: rounds.round(rewriters, changes))
 
 
-def _field_to_remove(indexes: list[IndexMapping], name: str, asked: str | None) -> str:
-    ours = sorted(
-        {key for index in indexes for key in index.fields if key[0] != "_" and schema.is_ours(key, index.mapping)}
-    )
-    field = asked or (ours[0] if len(ours) == 1 else None)
+def _field_to_remove(indexes: list[IndexMapping], name: str, requested: str | None) -> str:
+    ours = sorted({key for index in indexes for key in index.our_fields if key[0] != "_"})
+    field = requested or (ours[0] if len(ours) == 1 else None)
     if field is None or field not in ours:
         raise IndexStateError(
             f"Name the field to remove with --field. The vector fields of {name}: {', '.join(ours) or 'none'}."

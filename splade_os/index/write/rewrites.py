@@ -4,54 +4,47 @@ import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from splade_os.cluster.bulk.batch import FRESH_READ_SECONDS, Write
+from splade_os.cluster.bulk.batch import Write
+from splade_os.cluster.bulk.destination import Destination
 from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import Source, StoredDocument
-from splade_os.errors import ClusterError, IndexStateError, InputError, WriteBlockedError
-from splade_os.index.mapping.catalog import IndexMapping, read_details
+from splade_os.errors import ClusterError, IndexStateError, WriteBlockedError
+from splade_os.index.mapping.catalog import IndexDetails, IndexMapping
 from splade_os.index.mapping.schema import source_bytes
+from splade_os.index.write.version_guard import VersionGuard
 
 Versioning = Literal["keep", "internal"]
 
 _BLOCKS = ("blocks.write", "blocks.read_only", "blocks.read_only_allow_delete", "append_only.enabled")
-_SECONDS = {"nanos": 1e-9, "micros": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1e-3}
 
 
 @dataclass(frozen=True)
-class RewritableIndex:
-    """A concrete index that passed every check."""
+class Rewriter:
+    """Builds the rewrites of one index. Without a `guard`, each raises the document's `_version` by one."""
 
-    name: str
-    uuid: str
-    settings: dict[str, Any]
-    alias_filters: list[dict[str, Any]]
-    keeps_version: bool
+    index: IndexMapping
+    destination: Destination
+    guard: VersionGuard | None
 
     def rewrite(self, stored: StoredDocument, source: Source) -> Write:
         """A write that loses to any change made since `stored` was read."""
-        guard: dict[str, Any]
-        if self.keeps_version:
-            # A raised version would make the cluster refuse the next write of an owner who versions externally.
-            guard = {"version": stored.version, "version_type": "external_gte"}
-        else:
-            guard = stored.unchanged_since
-        return Write(source_bytes(source), guard)
+        if self.guard is None:
+            # The document went through the default pipeline when its owner wrote it.
+            return Write(source_bytes(source), stored, pipeline="_none")
+        # An index that was empty when the job began had no document to test with.
+        self.guard.check(self.index, self.destination, stored)
+        return self.guard.write(self.index, stored, source, stored.version)
 
 
-def check_rewritable(cluster: Cluster, index: IndexMapping, alias: str, versioning: Versioning) -> RewritableIndex:
-    if versioning not in ("keep", "internal"):
-        raise InputError(f"versioning must be keep or internal, not {versioning!r}.")
-    settings, alias_filters, is_in_data_stream = read_details(cluster, index.name, alias)
-    # A data stream takes no external versions, from its owner or from us.
-    keeps_version = versioning == "keep" and not is_in_data_stream
-    refusal = f"Nothing was changed, as the documents of {index.name} cannot be rewritten safely"
-    if block := _write_block(settings):
+def check_rewritable(cluster: Cluster, index: IndexMapping, details: IndexDetails) -> None:
+    """Refuse an index whose documents cannot be read and written back whole."""
+    refusal = f"The documents of {index.name} cannot be rewritten safely, and were left as they are"
+    if block := _write_block(details):
         raise WriteBlockedError(f"{refusal}: {block}")
-    problem = _source_problem(index, settings) or _write_problem(settings, keeps_version)
+    problem = _source_problem(index, details.settings) or _pipeline_problem(details.settings)
     if problem := problem or _security_problem(cluster, index.name):
         raise IndexStateError(f"{refusal}: {problem}")
-    return RewritableIndex(index.name, settings["index.uuid"], settings, alias_filters, keeps_version)
 
 
 def _source_problem(index: IndexMapping, settings: dict[str, Any]) -> str | None:
@@ -83,38 +76,29 @@ def _source_problem(index: IndexMapping, settings: dict[str, Any]) -> str | None
     )
 
 
-def _write_block(settings: dict[str, Any]) -> str | None:
-    if blocks := [name for name in _BLOCKS if settings.get(f"index.{name}") == "true"]:
+def _write_block(details: IndexDetails) -> str | None:
+    if blocks := [name for name in _BLOCKS if details.settings.get(f"index.{name}") == "true"]:
         return f"it has a write block (index.{blocks[0]}). Lift the block, or leave this index out."
-    if settings.get("index.verified_before_close") == "true":
+    if details.is_closed:
         return "it is closed. Open it, or leave this index out."
     return None
 
 
-def _write_problem(settings: dict[str, Any], keeps_version: bool) -> str | None:
+def _pipeline_problem(settings: dict[str, Any]) -> str | None:
     if (pipeline := settings.get("index.final_pipeline", "_none")) != "_none":
         return (
             f"its final pipeline {pipeline!r} would run on them again. Make it the default pipeline, "
             "or add vectors in the owner's write path with SparseIndex.enrich."
         )
-    if keeps_version and _seconds(settings.get("index.gc_deletes", "60s")) < 3 * FRESH_READ_SECONDS:
-        return (
-            "index.gc_deletes is under 30s, so a deleted document could come back. Raise it, or pass "
-            "--versioning internal if no writer sends versions of its own."
-        )
     return None
-
-
-def _seconds(duration: str) -> float:
-    number = duration.rstrip("abcdefghijklmnopqrstuvwxyz")
-    return float(number) * _SECONDS[duration[len(number) :]]
 
 
 def _security_problem(cluster: Cluster, index: str) -> str | None:
     """Both products refuse any update from a user who sees only part of a document. This one has no target."""
     absent = f"splade-os-probe-{uuid.uuid4().hex}"
     try:
-        cluster.request("POST", path(index, "_update", absent), {"doc": {}}, routing=absent)
+        # Without require_alias, the update would create an index that has just been deleted.
+        cluster.request("POST", path(index, "_update", absent), {"doc": {}}, routing=absent, require_alias="true")
     except ClusterError as error:
         if "FLS" in str(error) or "level security" in str(error):
             return (

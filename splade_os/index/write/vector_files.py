@@ -3,41 +3,19 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
-from splade_os.encoding.config import EncoderConfig
 from splade_os.encoding.encoder import SpladeEncoder
 from splade_os.errors import InputError
 from splade_os.formats.documents import ENCODING_KEY, Document, text_of, to_json
 from splade_os.formats.outcomes import Outcome, Report
 from splade_os.formats.output.resumable import Blocks
-from splade_os.index.mapping.schema import FORMAT, require_known_format
+from splade_os.index.mapping.schema import Origin
 from splade_os.streams import chunks
 from splade_os.vectors import Vector
 
 _BLOCK_LINES, _BLOCK_BYTES = 128, 2**21
-
-
-class Origin(msgspec.Struct):
-    """How a line's vector was made. Every line has it, so files can be split and joined freely."""
-
-    text_fields: list[str]
-    config: EncoderConfig = msgspec.field(name="recipe")
-    queries: bool = False
-    format: int = FORMAT
-
-
-def read_origin(stored: Any) -> Origin:
-    try:
-        require_known_format(stored["format"], "This vector file")
-        origin = msgspec.convert(stored, Origin)
-    except (KeyError, TypeError, msgspec.ValidationError) as error:
-        raise InputError(f"A record's {ENCODING_KEY} is damaged ({error}). Encode the file again.") from error
-    if origin.queries:
-        raise InputError("These are query vectors. Encode the documents without --queries.")
-    return origin
 
 
 def write_vectors(

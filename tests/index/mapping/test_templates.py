@@ -10,6 +10,7 @@ import rattler
 from splade_os import SparseIndex, vectors
 from splade_os.cache import cache_folder
 from splade_os.index.mapping import schema
+from splade_os.index.write.version_guard import PIPELINES
 from tests.support.indexes import ids, sources
 from tests.support.shared import ROOT
 
@@ -33,6 +34,11 @@ def test_the_templates_give_the_mapping_that_python_creates(client, name, encode
     index = SparseIndex.create(client, f"{name}-curl", encoder)
     index.add([{"id": 2, "text": "cats"}])
     assert ids(index.search("cats", 1)) == ["2"]
+
+
+@pytest.mark.parametrize("pipeline", PIPELINES)
+def test_the_shipped_version_pipelines_are_those_that_a_job_installs(pipeline):
+    assert load(f"pipelines/{pipeline.removeprefix('splade-os-')}.json") == PIPELINES[pipeline]
 
 
 def test_the_pipeline_agrees_with_python(client, name, encoder):

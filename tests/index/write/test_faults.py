@@ -16,32 +16,10 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.errors import ClusterError
 from splade_os.formats.outcomes import Report
 from splade_os.index.mapping.schema import has_stamp
-from tests.support import servers, toys
-from tests.support.indexes import eventually, jsonl, own_fields, owned_index, sources, spawn
+from tests.support import servers
+from tests.support.indexes import eventually, jsonl, owned_index, sources, spawn
+from tests.support.jobs import assert_holds_exactly, corpus, records, sentence
 from tests.support.proxy import RESET, error, proxy
-
-
-def sentence(rng):
-    return " ".join(rng.choices(toys.WORDS, k=4))
-
-
-def corpus(size):
-    rng = random.Random(size)
-    return {str(i): {"text": sentence(rng), "n": i} for i in range(size)}
-
-
-def records(documents):
-    return [{"id": key, **source} for key, source in documents.items()]
-
-
-def assert_holds_exactly(client, name, documents, encoder):
-    stored = sources(client, name)
-    assert {key: own_fields(source) for key, source in stored.items()} == documents
-    for source, vector in zip(
-        stored.values(), encoder.encode_documents(s["text"] for s in stored.values()), strict=True
-    ):
-        held = {token.replace("%2E", "."): weight for token, weight in source["splade"].items()}
-        assert max(abs(held.get(token, 0) - vector.get(token, 0)) for token in held | vector) < 0.1
 
 
 class Faults:
@@ -77,11 +55,6 @@ class Faults:
         taken = iter(json.loads(body)["items"])
         rejected = {"index": {"status": 429, "error": {"type": "rejected_execution_exception"}}}
         return 200, json.dumps({"items": [rejected if i % 2 else next(taken) for i in range(len(pairs))]}).encode()
-
-
-@pytest.fixture
-def small_batches(monkeypatch):
-    monkeypatch.setattr("splade_os.cluster.bulk.writer._BATCH_DOCUMENTS", 25)
 
 
 def test_a_fifth_of_all_requests_fail(client, url, name, encoder, small_batches):

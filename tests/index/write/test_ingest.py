@@ -71,8 +71,8 @@ def test_bad_records_fail_alone_and_can_be_fed_back(cli, client, name, toy, tmp_
 
 def test_encode_then_index_needs_no_model_and_gives_the_same_index(cli, client, name, toy, tmp_path):
     model, source = shutil.copytree(toy, tmp_path / "model"), jsonl(tmp_path / "in.jsonl", DOCUMENTS)
-    cli("index", name, source, "--model", model, "--prune", "mass:0.8")
-    cli("encode", source, "-o", "vectors.jsonl.gz", "--model", model, "--prune", "mass:0.8")
+    cli("index", name, source, "--model", model, "--prune", "alpha_mass:0.8")
+    cli("encode", source, "-o", "vectors.jsonl.gz", "--model", model, "--prune", "alpha_mass:0.8")
     shutil.rmtree(model)
     cli("index", f"{name}-two", "vectors.jsonl.gz")
     assert sources(client, name) == sources(client, f"{name}-two")

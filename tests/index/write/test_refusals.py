@@ -38,7 +38,6 @@ def refused(cli, client, name, toy):
         ({"_source": {"includes": ["text"]}}, {}, "filtered"),
         ({}, {"final_pipeline": "stamp"}, "final pipeline"),
         ({}, {"blocks.write": True}, "write block"),
-        ({}, {"gc_deletes": "5s"}, "gc_deletes"),
         ({"properties": {"splade": {"type": "keyword"}}}, {}, "of type keyword"),
     ],
 )

@@ -1,0 +1,110 @@
+"""Deciding how a job encodes, from its options, the index's record and a vector file's. They must all agree."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from splade_os.encoding.config import EncoderConfig
+from splade_os.encoding.encoder import SpladeEncoder
+from splade_os.encoding.runtime import Runtime
+from splade_os.errors import InputError
+from splade_os.formats.documents import ENCODING_KEY, Record, field_names, require_text_fields, usual_text_fields
+from splade_os.index.mapping import catalog
+from splade_os.index.mapping.catalog import IndexMapping
+from splade_os.index.mapping.schema import Origin, VectorField, read_origin
+
+
+def resolve_field(
+    name: str,
+    indexes: list[IndexMapping],
+    *,
+    field: str | None,
+    text_fields: Sequence[str],
+    guess_text_fields: Callable[[], list[str]],
+    settings: Mapping[str, Any],
+    runtime: Runtime,
+    origin: Origin | None = None,
+) -> VectorField:
+    """The vector field that a job is to write. What is recorded fills in the options that were left out.
+
+    Args:
+        name: The name of the index, alias or pattern.
+        indexes: The mappings behind it; none if it is yet to be created.
+        field: The vector field. By default, the index's default.
+        text_fields: The text fields that the user named, if any.
+        guess_text_fields: Gives the text fields of a field that nothing records yet.
+        settings: The keywords of `SpladeEncoder.from_pretrained` that the user gave.
+        runtime: Where to load the model, if it has to be loaded.
+        origin: What a vector file records, if the job reads one.
+    """
+    field = field or catalog.default_field_name(indexes)
+    stored = catalog.stored_field(indexes, field)
+    in_file = VectorField(field, origin.text_fields, origin.config) if origin else None
+    if stored and in_file:
+        stored.require_same_vectors(in_file, name)
+    recorded = stored or in_file
+    if recorded is None:
+        return VectorField(field, guess_text_fields(), _config(settings, runtime))
+    config = _config(recorded.config.options(dict(settings)), runtime) if settings else recorded.config
+    resolved = VectorField(field, list(text_fields) or recorded.text_fields, config)
+    recorded.require_same_vectors(resolved, name if stored else "the vector file")
+    for option in sorted(settings.keys() & {"query_mode", "query_model", "idf"}) if stored else ():
+        if getattr(recorded.config, option) != getattr(config, option):
+            raise InputError(
+                f"The index has another --{option.replace('_', '-')}. Leave the option out; to change how queries "
+                "are encoded, give it to `splade-os switch`."
+            )
+    return resolved
+
+
+def resolve_field_of_records(
+    records: Sequence[Record],
+    name: str,
+    indexes: list[IndexMapping],
+    *,
+    field: str | None,
+    id_field: str | None,
+    text_fields: Sequence[str],
+    settings: Mapping[str, Any],
+    runtime: Runtime,
+) -> VectorField:
+    """`resolve_field` for a job that starts with these `records`. They must have the text fields and `id_field`."""
+    found, has_vectors = field_names(records), isinstance(records[0].get("vector"), dict)
+    if "model" not in settings and any(isinstance(r.get("vector"), dict) and ENCODING_KEY not in r for r in records):
+        raise InputError("These vectors do not name their model, and queries must use the same one. Give --model.")
+
+    def guess_text_fields() -> list[str]:
+        if has_vectors and found <= {"id", "_id", "vector"}:
+            return list(text_fields) or ["title", "text"]
+        return text_fields_among(found, text_fields)
+
+    resolved = resolve_field(
+        name,
+        indexes,
+        field=field,
+        text_fields=text_fields,
+        guess_text_fields=guess_text_fields,
+        settings=settings,
+        runtime=runtime,
+        origin=read_origin(records[0][ENCODING_KEY]) if ENCODING_KEY in records[0] else None,
+    )
+    if not has_vectors and not found & set(resolved.text_fields):
+        require_text_fields(resolved.text_fields, found)
+    require_id_field(id_field, found)
+    return resolved
+
+
+def text_fields_among(found: set[str], named: Sequence[str]) -> list[str]:
+    """The text fields that the user `named`, or else the usual ones, among the fields `found` in the records."""
+    require_text_fields(named, found)
+    return list(named) or usual_text_fields(found)
+
+
+def require_id_field(id_field: str | None, found: set[str]) -> None:
+    """Raise if `id_field` is not among the fields `found` in the records."""
+    if id_field and id_field not in found:
+        raise InputError(f"No record has the id field {id_field!r}. Fields found: {', '.join(sorted(found))}.")
+
+
+def _config(settings: Mapping[str, Any], runtime: Runtime) -> EncoderConfig:
+    return SpladeEncoder.from_pretrained(**settings, **asdict(runtime)).config
