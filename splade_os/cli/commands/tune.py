@@ -36,8 +36,8 @@ def command(
     from splade_os.formats.judgments import read_queries
 
     index = open_index()
-    sample = read_queries(queries, **layout).values() if queries else None
-    tuning = index.tune(sample, query_mode=query_mode, dry_run=dry_run)
+    log = read_queries(queries, **layout).values() if queries else None
+    tuning = index.tune(log, query_mode=query_mode, dry_run=dry_run)
     if as_json:
         print_json({**asdict(tuning), "verdict": tuning.verdict, "stored": bool(tuning.chosen) and not dry_run})
         return

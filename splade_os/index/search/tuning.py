@@ -100,7 +100,7 @@ def tune(
         raise InputError(f"Tuning needs {_FEWEST_QUERIES} different queries, not {len(vectors)}. Give --queries more.")
     mode = (query_mode or snapshot.field.config.query_mode) if isinstance(used[0], str) else READY_VECTORS
     template = Plan(snapshot.name, snapshot.field.name, mode, 0, 0, *_statistics([vector for _, vector in sample]))
-    plan, tuning = _choose(template, *(_QuerySet(cluster, template, half) for half in (vectors[::2], vectors[1::2])))
+    plan, tuning = _choose(template, *(_Bench(cluster, template, half) for half in (vectors[::2], vectors[1::2])))
     for index in [] if dry_run else snapshot.indexes:
         catalog.update_meta(cluster, index.name, lambda meta: _store(meta, template, plan))
     return tuning
@@ -125,7 +125,7 @@ def _statistics(documents: list[Vector]) -> tuple[list[tuple[str, float]], float
     return common, round((common[-1][1] if common else 1) / 3, 4)
 
 
-class _QuerySet:
+class _Bench:
     """Some queries, and their exact results."""
 
     def __init__(self, cluster: Cluster, template: Plan, vectors: list[Vector]):
@@ -169,7 +169,7 @@ class _QuerySet:
         return [hit.score or 0.0 for hit in response.docs]
 
 
-def _candidates(choice: _QuerySet, template: Plan) -> Iterator[tuple[Plan, float]]:
+def _candidates(choice: _Bench, template: Plan) -> Iterator[tuple[Plan, float]]:
     """For each share deferred, the narrowest window that will do. Deferring more never needs a narrower one."""
     windows = list(_WINDOWS)
     for deferred in _DEFERRED_SHARES:
@@ -182,7 +182,7 @@ def _candidates(choice: _QuerySet, template: Plan) -> Iterator[tuple[Plan, float
             del windows[0]
 
 
-def _choose(template: Plan, choice: _QuerySet, held_out: _QuerySet) -> tuple[Plan | None, Tuning]:
+def _choose(template: Plan, choice: _Bench, held_out: _Bench) -> tuple[Plan | None, Tuning]:
     candidates = list(_candidates(choice, template))
     plans = [plan for plan, _ in candidates]
     exact_ms, *times = choice.milliseconds(plans)
