@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint docs test-oldest
+.PHONY: demo test test-fast lint docs test-oldest
 
 demo: .venv/.installed
 	$(BIN)/splade-os demo
 
 test: lint
 	$(BIN)/pytest
+
+# No server, and under a minute.
+test-fast: .venv/.installed-dev
+	$(BIN)/pytest -m "not server and not slow"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -17,7 +21,8 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/.installed-dev
-	$(BIN)/python -m tests.support.reference
+	$(BIN)/python -m tests.support.cli_reference
+	$(BIN)/python -m tests.support.python_reference
 
 # With each dependency at the lower bound that setup.cfg gives it. TESTS narrows the run.
 test-oldest:

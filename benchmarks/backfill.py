@@ -1,11 +1,13 @@
-"""A backfill's rate against the bare encoder, its memory, and how soon --follow makes a change searchable.
+"""A backfill's rate against the bare encoder, its memory, how soon --follow acts, and what its guards cost.
 
 python -m benchmarks.backfill
 """
 
+import json
 import statistics
 import subprocess
 import time
+from functools import partial
 from itertools import cycle, islice
 
 from opensearchpy import helpers
@@ -59,11 +61,39 @@ def rate(client):
     encoder, sample = SpladeEncoder.from_pretrained(stand_in()), texts("passages", 800, 5000)
     encoder.prepare()
     encoder.encode_documents(sample[:8])
-    owned_index(client, "timed", sample)
-    bare = seconds(lambda: encoder.encode_documents(sample))
-    whole = seconds(SparseIndex.prepare(client, "timed", encoder, ["text"]).backfill)
+    bare = whole = 0
+    # In turns, as the machine's speed drifts.
+    for name in ("timed-1", "timed-2"):
+        owned_index(client, name, sample)
+        bare += seconds(lambda: encoder.encode_documents(sample)) / 2
+        whole += seconds(SparseIndex.prepare(client, name, encoder, ["text"]).backfill) / 2
     row = [f"{len(sample) / bare:.1f}", f"{len(sample) / whole:.1f}", f"{bare / whole:.0%}"]
     table("Timing stand-in, documents/s", ["bare encoder", "backfill", "share"], [row])
+
+
+def guard_cost(client, count=10_000, repeats=3):
+    """Ready vectors leave nothing to hide the cluster's work behind. The contenders take turns, after a warm-up."""
+    encoder, sample = SpladeEncoder.from_pretrained(TINY), texts("passages", 2000)
+    vectors = list(islice(cycle(encoder.encode_documents(sample)), count))
+    contenders = {
+        "`versioning=internal`: no pipeline": ("internal", "1.5"),
+        "the default": ("keep", "1.5"),
+        "the default, each document with a decimal that needs the script": ("keep", "0.12345678901234567890"),
+    }
+    rates = {label: [] for label in contenders}
+    for label in [*contenders] * (1 + repeats):
+        versioning, number = contenders[label]
+        client.indices.create(index="guarded", body={"settings": {"number_of_replicas": 0}})
+        lines = (f'{{"text": {json.dumps(text)}, "n": {number}}}' for text in islice(cycle(sample), count))
+        helpers.bulk(
+            client, ({"_id": i, "_source": line} for i, line in enumerate(lines)), index="guarded", refresh=True
+        )
+        index = SparseIndex.create(client, "guarded", encoder, ["text"])
+        records = [{"id": i, "vector": vector} for i, vector in enumerate(vectors)]
+        rates[label].append(count / seconds(partial(index.add, records, versioning=versioning)))
+        client.indices.delete(index="guarded")
+    rows = [[label, f"{statistics.median(each[1:]):.0f}"] for label, each in rates.items()]
+    table("Ready vectors added to existing documents", ["", "documents/s"], rows)
 
 
 if __name__ == "__main__":
@@ -72,3 +102,4 @@ if __name__ == "__main__":
         memory(connect(address), address)
         follow(connect(address), address)
         rate(connect(address))
+        guard_cost(connect(address))

@@ -19,16 +19,22 @@ _NO_TELEMETRY: Any = dict.fromkeys(["tracing", "metrics", "logs", "operation_spa
 
 
 class Text(BaseModel):
+    """The body of `/vector`."""
+
     model_config = ConfigDict(extra="forbid")
     text: str = Field(max_length=MAX_QUERY_CHARACTERS, examples=["heart attack"])
     query_mode: QueryMode | None = None
 
 
 class FilteredText(Text):
+    """The body of `/query`."""
+
     filter: dict[str, Any] | list[dict[str, Any]] | None = None
 
 
 class Page(FilteredText):
+    """The body of `/request`."""
+
     k: int = Field(10, ge=1, le=10_000)
     offset: int = Field(0, ge=0, le=10_000)
 

@@ -13,6 +13,8 @@ from splade_os import SpladeEncoder, connect
 from splade_os.cli import main
 from tests.support import servers, toys
 
+pytest_plugins = ["tests.support.manual"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -28,6 +30,13 @@ def pytest_generate_tests(metafunc):
     if "url" in metafunc.fixturenames:
         once = metafunc.definition.get_closest_marker("one_server")
         metafunc.parametrize("url", servers.matrix()[: 1 if once else None], indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "start_server" in item.fixturenames:
+            item.add_marker("server")
 
 
 @pytest.fixture

@@ -19,6 +19,8 @@ from tests.support.indexes import jsonl, owned_index
 from tests.support.oracles import IDF, routed
 from tests.support.shared import ROOT
 
+pytestmark = pytest.mark.slow
+
 HEAVY = ["torch", "transformers", "accelerate"]
 # None in sys.modules makes an import fail, and find_spec find nothing.
 WITHOUT_TORCH = f"import sys; sys.modules.update(dict.fromkeys({HEAVY}))"

@@ -125,6 +125,7 @@ text_fields = click.option(
 
 
 def encoding(command: Command) -> Command:
+    """The options of a verb that encodes documents: its text fields, encoder settings and devices."""
     return text_fields(settings(group("runtime", _EXACT | _RUNTIME | _DEVICES, _runtime)(command)))
 
 
@@ -135,6 +136,7 @@ def _parse_slice(_: click.Context, __: click.Parameter, text: str | None) -> Any
 
 
 def spread(command: Command) -> Command:
+    """The options that divide a job: `--slice` and `--ray`."""
     part = click.option(
         "--slice", "part", metavar="I/N", callback=_parse_slice, help="Do one of N disjoint parts; count from 0 or 1."
     )
@@ -165,6 +167,7 @@ def _parse_json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
 
 
 def json_option(flag: str, help: str) -> Decorator:
+    """An option whose value is parsed as JSON."""
     return click.option(flag, metavar="JSON", callback=_parse_json, help=help)
 
 

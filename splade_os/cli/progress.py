@@ -43,6 +43,7 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def watched_job(verb: str, total: Callable[[], int | None], failures: Path | None, as_json: bool) -> Iterator["Report"]:
+    """Yield the report of a job, show its progress, save its failures, and exit with 1 if there were any."""
     from splade_os.formats.outcomes import Report, save_failure
 
     if failures and not os.access(failures.parent, os.W_OK):

@@ -14,22 +14,27 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def printable(text: str) -> str:
+    """The text with its control characters written as escapes."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(text: str = "") -> None:
+    """Print a result, to standard output."""
     click.echo(printable(text))
 
 
 def note(text: str) -> None:
+    """Print progress or a warning, to standard error."""
     click.echo(printable(text), file=sys.stderr)
 
 
 def print_json(value: Any) -> None:
+    """Print a value as indented JSON."""
     click.echo(json.dumps(value, indent=2))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:
+    """Print rows under a header, with numbers aligned to the right."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -54,11 +59,13 @@ def _formatted(cell: Any) -> str:
 
 
 def excerpt(text: str, length: int = 100) -> str:
+    """The start of a text, on one line."""
     line = " ".join(text[: 4 * length].split())
     return line if len(line) <= length else f"{line[: length - 1]}…"
 
 
 def bar(share: float) -> str:
+    """A bar whose length shows a share from 0 to 1."""
     return "█" * max(1, round(12 * share))
 
 
@@ -68,12 +75,13 @@ def origin(term: Any) -> str:
 
 
 def save_page(file: Path | None, title: str, template: str, subject: Any) -> None:
+    """Write an HTML page about `subject`, if a file was named."""
     if file:
         from splade_os.formats.files import create
         from splade_os.pages import page
 
         with create(file) as output:
-            output.write(page(title, template, it=subject))
+            output.write(page(title, template, subject))
         note(f"Wrote {file}.")
 
 
@@ -83,6 +91,7 @@ class _Notes(logging.Handler):
 
 
 def show_logs() -> None:
+    """Send this package's log to standard error."""
     logger = logging.getLogger("splade_os")
     logger.handlers = [_Notes()]
     logger.setLevel(logging.INFO)

@@ -12,11 +12,14 @@ from splade_os.errors import ClusterError
 
 
 class AsyncCluster:
+    """`Cluster`'s counterpart for an `AsyncOpenSearch` client."""
+
     def __init__(self, client: Any):
         self.client = client
         self._transport = client.transport
 
     async def call(self, call: Call) -> Any:
+        """Send a request, and retry it a few times while the cluster is busy."""
         backoff = Backoff(0)
         while True:
             try:
@@ -25,6 +28,7 @@ class AsyncCluster:
                 await asyncio.sleep(backoff.pause_after(error))
 
     async def attempt(self, call: Call) -> Any:
+        """Send a request once."""
         # The transport makes its connections only once an event loop runs.
         await self._transport._async_call()
         connection = self._transport.get_connection()
@@ -44,4 +48,5 @@ class BlockingCluster(Cluster):
         self._loop = loop
 
     def attempt(self, call: Call) -> Any:
+        """Send a request once on the event loop, and wait for its answer."""
         return asyncio.run_coroutine_threadsafe(self._cluster.attempt(call), self._loop).result()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from opensearchpy import OpenSearch, exceptions
 
-from splade_os.cluster.calls import Call, path, search_call
+from splade_os.cluster.calls import Call, Params, path, search_call
 from splade_os.cluster.failures import Backoff, from_exception
 from splade_os.cluster.responses import SearchResponse
 from splade_os.errors import ClusterError
@@ -21,11 +21,15 @@ JOB_PATIENCE_SECONDS = 300.0
 
 
 class Server(NamedTuple):
+    """Which product answers, and its major and minor version."""
+
     product: str
     version: tuple[int, ...]
 
 
 class Cluster:
+    """Sends requests through a client. `patience` is how many seconds to keep retrying while it is down."""
+
     def __init__(self, client: OpenSearch, patience: float = 0):
         self.client = client
         self.patience = patience
@@ -42,6 +46,7 @@ class Cluster:
         return Cluster(self.client, JOB_PATIENCE_SECONDS)
 
     def attempt(self, call: Call) -> Any:
+        """Send a request once, to the next of the client's hosts."""
         transport = self.client.transport
         connection = transport.get_connection()
         try:
@@ -51,14 +56,16 @@ class Cluster:
         transport.connection_pool.mark_live(connection)
         return call.read(text, connection.host)
 
-    def send(self, method: str, url: str, body: Any = None, *, into: Any = Any, **params: Any) -> Any:
-        """One attempt."""
-        return self.attempt(Call(method, url, body, params, into))
+    def send(self, method: str, url: str, body: Any = None, *, params: Params | None = None, into: Any = Any) -> Any:
+        """Send a request once, and decode its answer as the type `into`. `params` go in the query string."""
+        return self.attempt(Call(method, url, body, params or {}, into))
 
-    def request(self, method: str, url: str, body: Any = None, **options: Any) -> Any:
-        return self.retrying(lambda: self.send(method, url, body, **options))
+    def request(self, method: str, url: str, body: Any = None, *, params: Params | None = None) -> Any:
+        """Like `send`, but retried while the cluster is busy or down."""
+        return self.retrying(lambda: self.send(method, url, body, params=params))
 
     def retrying(self, attempt: Callable[[], T]) -> T:
+        """Call `attempt` until it succeeds, or fails in a way that waiting cannot help."""
         backoff = Backoff(self.patience)
         while True:
             try:
@@ -66,27 +73,32 @@ class Cluster:
             except ClusterError as error:
                 time.sleep(backoff.pause_after(error))
 
-    def search_all(self, index: str, bodies: list[dict[str, Any]], **params: Any) -> list[SearchResponse]:
+    def search_all(
+        self, index: str, bodies: list[dict[str, Any]], params: Params | None = None
+    ) -> list[SearchResponse]:
         """The user's searches, in one round trip. They go through the index's search pipeline."""
-        return self.retrying(lambda: self.attempt(search_call(index, bodies, **params)))
+        return self.retrying(lambda: self.attempt(search_call(index, bodies, params)))
 
-    def search(self, index: str, body: dict[str, Any], **params: Any) -> SearchResponse:
+    def search(self, index: str, body: dict[str, Any], params: Params | None = None) -> SearchResponse:
         """A scan, count or sample of our own. It skips the index's search pipeline, which may hide documents."""
         if self._has_search_pipelines:
             try:
-                return self.search_all(index, [body], search_pipeline="_none", **params)[0]
+                return self.search_all(index, [body], {"search_pipeline": "_none", **(params or {})})[0]
             except ClusterError as error:
                 # Elasticsearch, and OpenSearch before 2.9, have no such parameter.
                 if error.status != 400 or "search_pipeline" not in str(error):
                     raise
                 self._has_search_pipelines = False
-        return self.search_all(index, [body], **params)[0]
+        return self.search_all(index, [body], params)[0]
 
     def count(self, index: str, query: dict[str, Any] | None = None) -> int:
+        """How many documents match the query, whatever the index's search pipeline."""
         body = {"size": 0, "track_total_hits": True, "query": query or {"match_all": {}}}
         return self.search(index, body).hits.total["value"]
 
     def refresh(self, index: str) -> None:
+        """Make every write so far searchable, on every shard."""
+
         def attempt() -> None:
             if self.send("POST", path(index, "_refresh"))["_shards"]["failed"]:
                 raise ClusterError(f"A shard of {index} did not refresh. Check its health.", transient=True)
@@ -108,6 +120,7 @@ class Cluster:
         return Server("Elasticsearch" if is_elasticsearch else "OpenSearch", numbers) if numbers else None
 
     def require_supported(self) -> None:
+        """Raise if the server is too old to score a dot product."""
         server = self.server
         if server and server.product == "Elasticsearch" and server.version < (7, 12):
             raise ClusterError(

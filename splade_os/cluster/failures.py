@@ -63,6 +63,7 @@ def from_response(status: int | None, error: Any) -> ClusterError:
 
 
 def from_exception(error: exceptions.TransportError, transport: Any, connection: Any) -> ClusterError:
+    """The error for a request that the client raised on. A host that cannot be reached is set aside for a while."""
     address = connection.host
     if isinstance(error, exceptions.ConnectionError):
         transport.mark_dead(connection)

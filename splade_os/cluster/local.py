@@ -39,6 +39,8 @@ class _Running(msgspec.Struct):
 
 
 class Installation(NamedTuple):
+    """Where a server and its Java lie."""
+
     home: Path
     java_home: Path
     program: str = "opensearch"
@@ -72,6 +74,7 @@ class LocalNode:
         self._state_file = self.folder / "node.json"
 
     def status(self) -> dict[str, Any]:
+        """Whether the node is running, with its URL, version and data folder."""
         state = self._state()
         return {
             "running": self._process() is not None,
@@ -97,6 +100,7 @@ class LocalNode:
             self._wait_until_ready(version)
 
     def stop(self, delete_data: bool = False) -> None:
+        """Stop the node. With `delete_data`, remove its indexes too."""
         if process := self._process():
             with suppress(psutil.NoSuchProcess):
                 process.terminate()
@@ -167,7 +171,7 @@ class LocalNode:
     def _check_ready(self) -> None:
         """Raises ClusterError until the node can be used."""
         cluster = Cluster(connect(self.url, **self.credentials))
-        cluster.send("GET", "/_cluster/health", wait_for_status="yellow", timeout="5s")
+        cluster.send("GET", "/_cluster/health", params={"wait_for_status": "yellow", "timeout": "5s"})
 
     def _wait_until_ready(self, version: str) -> None:
         started = time.monotonic()
@@ -185,6 +189,7 @@ class LocalNode:
 
 
 def is_taken(port: int) -> bool:
+    """Whether a program listens on this loopback port."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -195,11 +200,13 @@ def is_taken(port: int) -> bool:
 
 
 def lock(folder: Path) -> FileLock:
+    """A lock on a folder, shared among processes."""
     folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / "lock")
 
 
 def install(version: str) -> Installation:
+    """Install this version of OpenSearch from conda-forge, unless it is there already."""
     prefix = root_folder() / "opensearch" / version
     home = prefix / "libexec/opensearch"
     with lock(prefix.parent):

@@ -35,19 +35,26 @@ class StoredDocument(
 
     @property
     def size(self) -> int:
+        """About how many bytes the source has."""
         return sum(map(len, self.source.values()))
 
 
 class Fetched(msgspec.Struct):
+    """The answer of `_mget`."""
+
     docs: list[StoredDocument]
 
 
 class Hits(msgspec.Struct):
+    """The `hits` of a search's answer."""
+
     hits: list[StoredDocument] = []
     total: dict[str, Any] = {}
 
 
 class SearchResponse(msgspec.Struct, rename={"shards": "_shards"}):
+    """The answer of `_search`."""
+
     hits: Hits = msgspec.field(default_factory=Hits)
     aggregations: dict[str, Any] = {}
     timed_out: bool = False
@@ -57,6 +64,7 @@ class SearchResponse(msgspec.Struct, rename={"shards": "_shards"}):
 
     @property
     def docs(self) -> list[StoredDocument]:
+        """The hits."""
         return self.hits.hits
 
     def whole(self) -> "SearchResponse":
@@ -71,10 +79,13 @@ class SearchResponse(msgspec.Struct, rename={"shards": "_shards"}):
 
 
 class MultiSearchResponse(msgspec.Struct):
+    """The answer of `_msearch`."""
+
     responses: list[SearchResponse]
 
     @property
     def docs(self) -> list[StoredDocument]:
+        """The hits of all its searches."""
         return [document for response in self.responses for document in response.docs]
 
 

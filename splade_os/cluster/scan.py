@@ -52,6 +52,7 @@ class Scanner:
         self._page = min(_FIRST_PAGE, self._largest_page)
 
     def check(self) -> None:
+        """Raise unless this user can read the shard statistics that a scan needs."""
         try:
             self._cluster.retrying(self._positions)
         except ClusterError as error:
@@ -88,8 +89,7 @@ class Scanner:
         stats = self._cluster.send(
             "GET",
             path(self._index, "_stats", "docs"),
-            level="shards",
-            filter_path=_POSITION_FIELDS,
+            params={"level": "shards", "filter_path": _POSITION_FIELDS},
         )
         positions = {
             shard: _Position(copy["seq_no"]["max_seq_no"], copy["seq_no"]["global_checkpoint"], str(copy.get("commit")))
@@ -128,4 +128,4 @@ class Scanner:
             "seq_no_primary_term": True,
             "track_total_hits": False,
         }
-        return self._cluster.search(self._index, body, preference=f"_shards:{shard}{self._copies}").docs
+        return self._cluster.search(self._index, body, {"preference": f"_shards:{shard}{self._copies}"}).docs

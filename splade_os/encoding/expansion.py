@@ -58,7 +58,7 @@ class Expansion:
         return shade(self.text, [(term, term.weight) for term in self.terms])
 
     def _repr_html_(self) -> str:
-        return pages.fragment("expansion", it=self)
+        return pages.fragment("expansion", self)
 
 
 def trace(model: Model, config: EncoderConfig, text: str, vector: Vector, expanded: bool = True) -> Expansion:

@@ -15,6 +15,11 @@ _FAILURES_KEPT = 100
 
 
 class Outcome(NamedTuple):
+    """What became of one document.
+
+    `status` is `written`, `unchanged`, `skipped` or `failed`, and `reason` says why it failed.
+    """
+
     status: Status
     record: Any = None
     reason: str = ""
@@ -22,7 +27,14 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Report:
-    """Counts that always add up, and the first failures. `on_outcome` is told of every document."""
+    """What a job did: how many documents were `written`, `unchanged`, `skipped` and `failed`.
+
+    A document is skipped when someone else changed or deleted it meanwhile. `failures` holds the first 100 that
+    failed, and `repeated_ids` counts the ids that came more than once.
+
+    Args:
+        on_outcome: Is called with the `Outcome` of every document, one at a time.
+    """
 
     on_outcome: Callable[[Outcome], None] | None = field(default=None, repr=False, compare=False)
     written: int = 0
@@ -35,9 +47,15 @@ class Report:
 
     @property
     def read(self) -> int:
+        """How many documents have an outcome: the sum of the four counts."""
         return self.written + self.unchanged + self.skipped + self.failed
 
     def add(self, outcome: Outcome) -> None:
+        """Count one document. Jobs call this.
+
+        Args:
+            outcome: What became of it. It is passed on to `on_outcome`.
+        """
         with self._lock:
             setattr(self, outcome.status, getattr(self, outcome.status) + 1)
             if outcome.status == "failed" and self.failed <= _FAILURES_KEPT:
@@ -46,10 +64,17 @@ class Report:
                 self.on_outcome(outcome)
 
     def add_all(self, status: Status, count: int) -> None:
+        """Count several documents at once. Jobs call this.
+
+        Args:
+            status: What became of them.
+            count: How many they are.
+        """
         for _ in range(count):
             self.add(Outcome(status))
 
     def counts(self) -> dict[str, int]:
+        """The counts by name, as `--json` prints them."""
         return {name: getattr(self, name) for name in ("read", "written", "unchanged", "skipped", "failed")}
 
 

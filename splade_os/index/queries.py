@@ -42,6 +42,7 @@ def kept_terms(vector: Mapping[str, float], filter: Filter = None) -> Vector:
 
 
 def bm25_query(text: str, fields: Sequence[str], filter: Filter = None) -> Clause:
+    """BM25 over the text fields, for documents that pass the filter."""
     room = _room(filter) // len(fields)
     if surplus := next(islice(_WORD.finditer(text), room, None), None):
         log.warning("The query is past the clause limit; BM25 uses its first %d words.", room)
@@ -57,6 +58,7 @@ def filtered(query: Clause, filter: Filter) -> Clause:
 
 
 def search_request(query: Clause, k: int = 10, offset: int = 0) -> dict[str, Any]:
+    """A search body for `k` hits of a clause, after skipping `offset`."""
     if k < 1 or offset < 0:
         raise InputError(f"k must be at least 1 and the offset at least 0, not {k} and {offset}.")
     # Counting all hits would stop the cluster from skipping documents that cannot reach the top.

@@ -83,6 +83,7 @@ def _sampled_states(cluster: Cluster, index: str, field: VectorField, query: Any
 
 
 def estimate_backfill(cluster: Cluster, index: str, field_encoder: FieldEncoder, rate: float | None) -> dict[str, Any]:
+    """The mapping change of a backfill, and its time and size as a sample suggests."""
     field = field_encoder.field
     status = field_status(cluster, index, field, default=False)
     to_encode = status.stale + status.missing

@@ -17,7 +17,7 @@ def temporary_index(
     cluster: Cluster, name: str, field_encoder: FieldEncoder, documents: Iterable[Record]
 ) -> Iterator[SparseIndex]:
     """`name` must be the caller's own: what a killed run left under it is deleted first."""
-    cluster.request("DELETE", path(name), ignore_unavailable="true")
+    cluster.request("DELETE", path(name), params={"ignore_unavailable": "true"})
     snapshot = installation.new_snapshot(cluster, name, field_encoder)
     try:
         index = SparseIndex(cluster, installation.install(cluster, snapshot, {"number_of_replicas": 0}))
@@ -25,4 +25,4 @@ def temporary_index(
             raise IndexStateError(f"The temporary index {name} could not be filled. {report.failures[0].reason}")
         yield index
     finally:
-        cluster.request("DELETE", path(name), ignore_unavailable="true")
+        cluster.request("DELETE", path(name), params={"ignore_unavailable": "true"})

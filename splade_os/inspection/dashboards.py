@@ -42,6 +42,7 @@ def saved_objects(index: SparseIndex) -> list[SavedObject]:
 
 
 def to_ndjson(objects: list[SavedObject]) -> bytes:
+    """The objects as a file that Dashboards imports."""
     return "".join(json.dumps(each) + "\n" for each in objects).encode()
 
 
@@ -89,7 +90,7 @@ def _on_pattern(kind: str, key: str, pattern: SavedObject, attributes: dict[str,
 
 
 def _pattern_fields(index: SparseIndex) -> list[dict[str, Any]]:
-    capabilities = index.cluster.request("GET", path(index.name, "_field_caps"), fields="*")["fields"]
+    capabilities = index.cluster.request("GET", path(index.name, "_field_caps"), params={"fields": "*"})["fields"]
     return [
         {
             "count": 0,

@@ -19,6 +19,8 @@ _CHARACTERS_TOKENISED = 2000
 
 @dataclass(frozen=True)
 class Overview:
+    """Figures about the vectors of a whole index. It renders as HTML in a notebook."""
+
     index: str
     field: str
     model: str
@@ -35,10 +37,15 @@ class Overview:
     samples: list[dict[str, Any]]
 
     def _repr_html_(self) -> str:
-        return pages.fragment("overview", it=self)
+        return pages.fragment("overview", self)
 
 
 def overview(index: SparseIndex) -> Overview:
+    """Report on the vectors of a whole index, as `splade-os inspect` does.
+
+    Args:
+        index: The index to look at.
+    """
     field, tokenizer = index.field, index.encoder.document_model.tokenizer
     sample = sampled_documents(index.cluster, index.name, field, _SAMPLE)
     texts = [field.text(stored.source) for stored, _ in sample]

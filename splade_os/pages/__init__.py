@@ -5,13 +5,14 @@ from functools import cache
 from typing import Any
 
 
-def fragment(template: str, **values: Any) -> str:
-    """For a notebook, where several may share one page."""
-    return _templates().get_template(f"{template}.html").render(scope=f"splade-{uuid.uuid4().hex[:8]}", **values)
+def fragment(template: str, subject: Any) -> str:
+    """Render `subject` for a notebook, where several fragments may share one page."""
+    return _templates().get_template(f"{template}.html").render(scope=f"splade-{uuid.uuid4().hex[:8]}", it=subject)
 
 
-def page(title: str, template: str, **values: Any) -> bytes:
-    html = _templates().get_template("page.html").render(title=title, body=fragment(template, **values))
+def page(title: str, template: str, subject: Any) -> bytes:
+    """Render `subject` as a whole HTML file."""
+    html = _templates().get_template("page.html").render(title=title, body=fragment(template, subject))
     return html.encode(errors="replace")
 
 

@@ -14,6 +14,7 @@ from splade_os.workers.tasks import Task
 
 
 def run_on_devices(task: Task, devices: list[str], report: Report) -> None:
+    """Divide the task among the devices, run a process for each, and gather their outcomes in `report`."""
     threads = max(1, (task.runtime.get("threads") or usable_cores()) // len(devices))
     parts = task.split([{"device": device, "threads": threads} for device in devices])
     context = multiprocessing.get_context("spawn")

@@ -22,6 +22,7 @@ _CONNECT_SECONDS = 10
 
 
 def run_on_ray(task: Task, address: str, report: Report) -> None:
+    """Divide the task among the workers of a Ray cluster, and gather their outcomes in `report`."""
     # Ray prints its notices where --json belongs.
     with redirect_stdout(sys.stderr), _connected(address) as ray:
         from ray.util.queue import Queue

@@ -16,6 +16,8 @@ _SEND_SECONDS = 0.5
 
 
 class Message(NamedTuple):
+    """What a worker has to report since its last message."""
+
     worker: int
     is_first: bool
     counts: Counter[Status]
@@ -72,6 +74,7 @@ class Inbox:
         self._logged: set[str] = set()
 
     def read_until(self, is_done: Callable[[], bool]) -> None:
+        """Pass the workers' messages to the report until `is_done`, and then any that are left."""
         while True:
             was_done = is_done()
             try:

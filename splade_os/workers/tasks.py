@@ -26,6 +26,8 @@ from splade_os.index.write.vector_files import write_vectors
 
 @dataclass(frozen=True, kw_only=True)
 class Task(ABC):
+    """A bulk job, or one part of it."""
+
     part: Slice
     # As for `SpladeEncoder.from_pretrained`.
     runtime: dict[str, Any]
@@ -36,9 +38,11 @@ class Task(ABC):
 
     @property
     def can_split(self) -> bool:
+        """Whether several workers can share its input and output."""
         return True
 
     def split(self, runtimes: list[dict[str, Any]]) -> list[Self]:
+        """One part for each worker, with that worker's device and threads."""
         parts = zip(self.part.split(len(runtimes)), runtimes, strict=True)
         return [replace(self, part=part, runtime=self.runtime | runtime) for part, runtime in parts]
 
@@ -70,12 +74,16 @@ class _Writing(Task):
 
 @dataclass(frozen=True, kw_only=True)
 class BackfillTask(_Writing):
+    """`splade-os backfill`."""
+
     def run(self, report: Report) -> None:
         self.open_index().backfill(slice=self.part, report=report, **self.options)
 
 
 @dataclass(frozen=True, kw_only=True)
 class IndexTask(_Writing):
+    """`splade-os index`."""
+
     reader: RecordReader
 
     @property
@@ -88,6 +96,8 @@ class IndexTask(_Writing):
 
 @dataclass(frozen=True, kw_only=True)
 class EncodeTask(Task):
+    """`splade-os encode`. `label` tells the files of its parts apart."""
+
     reader: RecordReader
     id_field: str | None
     origin: Origin

@@ -1,12 +1,14 @@
 import socket
 
 import psutil
+import pytest
 
 from splade_os import connect
 from splade_os.cluster.local import LocalNode
 from tests.support.servers import free_port
 
 
+@pytest.mark.server
 def test_the_node_is_on_loopback_and_keeps_its_data(cli):
     port = free_port()
     try:

@@ -105,6 +105,7 @@ def test_architectures(tmp_path, model_type, settings):
         ("bert", "google-bert/bert-base-multilingual-cased"),
     ],
 )
+@pytest.mark.slow
 def test_real_vocabularies(tmp_path, model_type, vocabulary):
     tokenizer = transformers.AutoTokenizer.from_pretrained(vocabulary)
     settings = {"vocab_size": len(tokenizer), "max_position_embeddings": 514, "pad_token_id": tokenizer.pad_token_id}
@@ -117,6 +118,7 @@ def test_a_trained_model():
     assert_agrees(tiny, symmetric(tiny), ["What causes a heart attack?", "Tuvalu first competed in 1978. " * 20])
 
 
+@pytest.mark.slow
 def test_a_hub_model_is_pinned_and_then_needs_no_network(monkeypatch):
     name = "distilbert/distilbert-base-uncased"
     encoder = assert_agrees(name, symmetric(name), ["The doctor is in."])
@@ -157,6 +159,7 @@ def test_a_missing_folder_is_not_looked_for_on_the_hub():
         SpladeEncoder.from_pretrained("./nowhere")
 
 
+@pytest.mark.slow
 def test_a_cached_model_needs_no_network(tmp_path):
     model = "distilbert/distilbert-base-uncased"
     expected = SpladeEncoder.from_pretrained(model, exact=True).encode_documents(["cats"])[0]

@@ -24,6 +24,8 @@ from splade_os.vectors import dot
 from tests.support.indexes import eventually, jsonl, read_jsonl, spawn
 from tests.support.shared import ROOT, shared
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["cats and dogs", "the heart attack of a doctor", "river bank " * 30, "zebra"]
 UNFAMILIAR = {
     "medical": ["Bilateral pleural effusions with subsegmental atelectasis; start furosemide 40 mg IV b.i.d."],

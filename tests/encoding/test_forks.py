@@ -13,6 +13,8 @@ from splade_os.errors import ModelError, SpladeError
 from splade_os.streams import overlapped
 from tests.support.shared import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("scenario", ["one query", "two queries", "documents", "loading", "preparing", "torch"])
 def test_children_give_the_same_vectors_and_exit(toy, tmp_path, scenario):

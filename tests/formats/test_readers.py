@@ -6,13 +6,14 @@ import gzip
 import io
 import json
 import lzma
+import re
 import resource
 import subprocess
 import sys
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from splade_os.errors import InputError
@@ -215,6 +216,8 @@ _RECORDS = st.lists(st.fixed_dictionaries({"id": _CELLS, "text": _CELLS, "other"
 
 @given(_RECORDS, st.sampled_from(",;\t|"), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
 def test_any_table_that_the_csv_module_writes_is_read_back(tmp_path_factory, records, delimiter, quoting):
+    # In TSV, a quoted cell that holds a whole row cannot be told from two stray quotes.
+    assume(delimiter != "\t" or not any(re.search(r"\n.*\t.*\t", cell) for row in records for cell in row.values()))
     content = table(records, delimiter=delimiter, quoting=quoting)
     assert read(tmp_path_factory.getbasetemp(), "any.csv", content) == records
 

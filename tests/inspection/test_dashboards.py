@@ -122,6 +122,7 @@ def test_importing_into_an_imitation_of_dashboards(cli, url, name, objects):
     assert uploads == [objects, objects]
 
 
+@pytest.mark.server
 @pytest.mark.skipif(not servers.has_docker(), reason="real Dashboards needs a Docker engine")
 def test_importing_into_real_dashboards(cli, encoder):
     from testcontainers.core.network import Network
@@ -134,5 +135,7 @@ def test_importing_into_real_dashboards(cli, encoder):
         SparseIndex.create(connect(cluster), "articles", encoder, ["text"]).add(DOCUMENTS)
         for _ in range(2):
             cli("dashboards", "articles", "--url", cluster, "--import", dashboards)
-        found = Cluster(connect(dashboards)).request("GET", "/api/saved_objects/_find", type="visualization")
+        found = Cluster(connect(dashboards)).request(
+            "GET", "/api/saved_objects/_find", params={"type": "visualization"}
+        )
         assert found["total"] == 4

@@ -7,6 +7,8 @@ from playwright.sync_api import sync_playwright
 
 from splade_os import SparseIndex
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.one_server
 HOSTILE = "</script></style><img src=x onerror=\"document.title='run'\"> [bold]cats[/x] \x1b[31m {{ 1 + 1 }} & zebra"
 LIT = "rgb(255, 215, 94)"

@@ -16,7 +16,7 @@ from splade_os.index import queries
 from splade_os.inspection.overview import overview
 from splade_os.training.train import train
 from tests.support.indexes import ids, jsonl
-from tests.test_docs import NOT_RUN, blocks, commands, parse, team  # noqa: F401 (a fixture)
+from tests.support.manual import blocks, run_examples
 
 pytestmark = [pytest.mark.one_server, pytest.mark.usefixtures("team")]
 
@@ -37,13 +37,7 @@ def test_code_blocks(request, cli, client, name, page):
     if page.name not in WITHOUT_VECTORS:
         scope["index"] = request.getfixturevalue("index")
     assert blocks(page)
-    for language, block in blocks(page):
-        code = block.replace("articles", name)
-        if language == "python":
-            exec(code, scope)
-        for words in commands(code) if language == "sh" else ():
-            words = ["0/4" if word.endswith("/4") else word for word in words]
-            parse(words) if NOT_RUN & {*words, page.name} else cli(*words)
+    run_examples(page, cli, name, scope)
 
 
 # The rest are the forms that the manual gives in its tables and sentences.

@@ -94,7 +94,9 @@ def local_cluster(size=3, version=None):
     transport_ports = {f"node-{number}": port for number, port in enumerate(ports[size:])}
     nodes = [Member(port, version, name, transport_ports) for port, name in zip(ports, transport_ports, strict=False)]
     with _started(*nodes):
-        Cluster(connect(nodes[0].url)).for_job().request("GET", "/_cluster/health", wait_for_nodes=size, timeout="25s")
+        Cluster(connect(nodes[0].url)).for_job().request(
+            "GET", "/_cluster/health", params={"wait_for_nodes": size, "timeout": "25s"}
+        )
         yield nodes
 
 

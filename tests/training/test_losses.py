@@ -78,6 +78,7 @@ def test_the_papers_preset():
 
 @pytest.mark.parametrize("pooling", ["max", "sum"])
 @pytest.mark.parametrize(("activation", "bias"), [("relu", 0), ("log1p_relu", 0), ("relu", 9), ("relu", -99)])
+@pytest.mark.slow
 def test_gradients_equal_plain_autograds(tmp_path, monkeypatch, pooling, activation, bias):
     monkeypatch.setattr(torch_head, "_COLUMN_MULTIPLE", 64)
     for name in ("_CPU_BLOCK_LOGITS", "_GPU_BLOCK_LOGITS"):

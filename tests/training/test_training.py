@@ -23,6 +23,8 @@ from tests.support.indexes import eventually, jsonl, spawn
 from tests.support.isolation import isolated
 from tests.support.oracles import IDF, assert_agrees, routed
 
+pytestmark = pytest.mark.slow
+
 TOPICS = {"cats": "garden", "taxes": "money", "heart": "doctor", "river": "storm"}
 
 

@@ -156,6 +156,7 @@ def test_encode_resumes_as_far_as_the_input_is_the_same(cli, toy, tmp_path, monk
     assert list(RecordReader([output])) == read_jsonl(tmp_path / "whole.jsonl")
 
 
+@pytest.mark.slow
 def test_encode_resumes_after_a_kill(cli, toy, tmp_path):
     file = jsonl(tmp_path / "in.jsonl", corpus(12_000))
     job = spawn("encode", file, "-o", "out.jsonl.gz", "--model", toy)

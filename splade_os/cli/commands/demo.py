@@ -47,7 +47,7 @@ def command(*, url: str | None, model: str | None) -> None:
     port = None if url else _start_node()
     client = connect(url or f"http://127.0.0.1:{port}")
     # The sample is small, and the model may not be that of the last run.
-    Cluster(client).request("DELETE", path(_INDEX), ignore_unavailable="true")
+    Cluster(client).request("DELETE", path(_INDEX), params={"ignore_unavailable": "true"})
     index = SparseIndex.create(client, _INDEX, encoder, ["text"], settings={"number_of_replicas": 0})
     report = index.add(RecordReader([Path(__file__).with_name("demo.jsonl")]))
     note(f"Indexed {report.written} documents with {encoder.config.model.name}.\n")

@@ -30,20 +30,26 @@ def command(
     select: tuple[str, ...],
     as_json: bool,
     open_index: options.OpenIndex,
-    **request: Any,
+    k: int,
+    offset: int,
+    mode: str,
+    lexical_query: Any,
+    sort: Any,
+    highlight: bool,
 ) -> None:
     """Search INDEX.
 
     Example: splade-os search articles "heart attack" --filter '{"term": {"year": 2020}}'
     """
     index = open_index(exact=exact)
-    request |= {**ranking, "exact": exact, "fields": select or None}
+    request = {"k": k, "offset": offset, "mode": mode, "lexical_query": lexical_query, "sort": sort}
+    request |= {**ranking, "highlight": highlight, "exact": exact, "fields": select or None}
     if print_query:
         bodies = index.requests(query, **request)
         print_json(bodies[0] if len(bodies) == 1 else bodies)
         return
     hits = index.search(query, **request)
-    if request["mode"] != "bm25" and (missing := index.count_missing()):
+    if mode != "bm25" and (missing := index.count_missing()):
         note(f"Warning: the backfill is incomplete. About {missing:,} documents have no vector yet.")
     if as_json:
         print_json({"hits": [_as_json(hit) for hit in hits]})

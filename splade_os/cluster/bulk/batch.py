@@ -82,6 +82,7 @@ class Batch:
             self._settle(change, status, reason)
 
     def write(self) -> None:
+        """Read, plan and send until every change has its outcome. Raises if the whole job must stop."""
         backoff = Backoff(self._cluster.patience)
         while self._open:
             before = len(self._open)

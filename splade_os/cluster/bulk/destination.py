@@ -82,7 +82,9 @@ class Destination:
                 self.check()
             name, params = (self._alias, {"require_alias": "true"}) if self._has_alias else (self.name, {})
         url = path(name, "_bulk")
-        items = self.cluster.send("POST", url, body, filter_path=_ITEM_FIELDS, timeout=_SHARD_WAIT, **params)["items"]
+        items = self.cluster.send(
+            "POST", url, body, params={"filter_path": _ITEM_FIELDS, "timeout": _SHARD_WAIT} | params
+        )["items"]
         results = [result for item in items for result in item.values()]
         if params and any(self._is_alias_lost(result) for result in results):
             # Another job has ended and removed it, or the index is gone. The next attempt tells which.
@@ -96,7 +98,7 @@ class Destination:
             f",*.mappings.properties.{self.vector_field}.type" if self.vector_field else ""
         )
         try:
-            found = self.cluster.send("GET", path(self.name), filter_path=wanted)
+            found = self.cluster.send("GET", path(self.name), params={"filter_path": wanted})
         except ClusterError as error:
             if error.kind != "index_not_found_exception":
                 raise

@@ -19,6 +19,8 @@ _BYTES_ON_DISK_PER_BYTE_SENT = 3
 
 
 class DiskGuard:
+    """Tracks the room left on the nodes that hold an index."""
+
     def __init__(self, cluster: Cluster, index: str):
         self._cluster = cluster
         self._index = index
@@ -28,6 +30,7 @@ class DiskGuard:
         self._warned = False
 
     def reserve(self, size: int) -> None:
+        """Raise unless this many more bytes fit below the high watermark."""
         needed = size * _BYTES_ON_DISK_PER_BYTE_SENT
         with self._lock:
             if self._room <= needed or time.monotonic() - self._checked_at > _RECHECK_SECONDS:
@@ -45,7 +48,9 @@ class DiskGuard:
             settings = self._settings()
             if settings.get(f"{_SETTING}.threshold_enabled") == "false":
                 return float("inf")
-            nodes = self._cluster.request("GET", path(self._index, "_search_shards"), filter_path="nodes.*.name")
+            nodes = self._cluster.request(
+                "GET", path(self._index, "_search_shards"), params={"filter_path": "nodes.*.name"}
+            )
             url = path("_nodes", ",".join(nodes.get("nodes", ["_all"])), "stats", "fs")
             stats = self._cluster.request("GET", url)["nodes"]
         except ClusterError as error:
@@ -60,7 +65,9 @@ class DiskGuard:
         return min(rooms, default=float("inf"))
 
     def _settings(self) -> dict[str, Any]:
-        layers = self._cluster.request("GET", "/_cluster/settings", include_defaults="true", flat_settings="true")
+        layers = self._cluster.request(
+            "GET", "/_cluster/settings", params={"include_defaults": "true", "flat_settings": "true"}
+        )
         return {**layers.get("defaults", {}), **layers.get("persistent", {}), **layers.get("transient", {})}
 
 

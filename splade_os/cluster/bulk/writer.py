@@ -93,6 +93,7 @@ class BulkWriter:
             raise self._error
 
     def submit(self, change: Change) -> None:
+        """Queue a change, waiting while the queue is full. Raises if the job has stopped."""
         self._wait_turn()
         lane = self._lanes[hash(change.id) % len(self._lanes)]
         with self._changed:

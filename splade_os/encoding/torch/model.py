@@ -22,9 +22,11 @@ def load_masked_lm(tower: Tower, trust_remote_code: bool) -> Any:
     return model
 
 
-def load_model(kind: Any, tower: Tower, trust_remote_code: bool, **config: Any) -> tuple[Any, list[str]]:
+def load_model(
+    kind: Any, tower: Tower, trust_remote_code: bool, num_labels: int | None = None
+) -> tuple[Any, list[str]]:
     """The model, and the names of the weights that the checkpoint lacks."""
-    files = tower.files
+    files, config = tower.files, {"num_labels": num_labels} if num_labels else {}
     files.weights(tower.folder)
     avoid_inherited_threads()
     transformers.logging.disable_progress_bar()

@@ -18,15 +18,19 @@ _META_TRIES = 10
 
 @dataclass(frozen=True)
 class IndexMapping:
+    """The mapping of one concrete index."""
+
     name: str
     mapping: dict[str, Any]
 
     @cached_property
     def meta(self) -> Meta:
+        """Our part of its `_meta`."""
         return schema.read_meta(self.mapping, self.name)
 
     @cached_property
     def fields(self) -> dict[str, dict[str, Any]]:
+        """The definition of each field, by dotted path."""
         return dict(schema.mapped_fields(self.mapping))
 
     @cached_property
@@ -35,10 +39,12 @@ class IndexMapping:
         return {key for key in self.mapping.get("properties", {}) if schema.is_ours(key, self.mapping)}
 
     def field_type(self, name: str) -> str | None:
+        """The type of the field at this dotted path, or None if it is not mapped."""
         return self.fields[name].get("type", "object") if name in self.fields else None
 
 
 def read_indexes(cluster: Cluster, name: str, missing_ok: bool = False) -> list[IndexMapping]:
+    """The mapping of every index behind a name. With `missing_ok`, a name that does not exist has none."""
     try:
         response = cluster.request("GET", path(name, "_mapping"))
     except ClusterError as error:
@@ -49,6 +55,7 @@ def read_indexes(cluster: Cluster, name: str, missing_ok: bool = False) -> list[
 
 
 def indexes_in(response: dict[str, Any], name: str) -> list[IndexMapping]:
+    """The mappings in an answer of `GET name/_mapping`, in order of their names."""
     if not response:
         raise IndexStateError(f"No index matches {name!r}. Check the name.")
     return [IndexMapping(index, response[index]["mappings"]) for index in sorted(response)]
@@ -63,29 +70,36 @@ class IndexDetails(NamedTuple):
 
     @property
     def uuid(self) -> str:
+        """Tells this index from a later one of the same name."""
         return self.settings["index.uuid"]
 
     @property
     def alias_filters(self) -> list[dict[str, Any]]:
+        """The alias's filter, as a list of none or one."""
         return [self.alias["filter"]] if self.alias.get("filter") else []
 
     @property
     def is_closed(self) -> bool:
+        """Whether the index is closed."""
         return self.settings.get("index.verified_before_close") == "true"
 
     @property
     def has_pipeline(self) -> bool:
+        """Whether an ingest pipeline of the owner's runs on new documents."""
         return any(self.settings.get(f"index.{kind}_pipeline", "_none") != "_none" for kind in ("default", "final"))
 
 
 def read_details(cluster: Cluster, index: str, alias: str) -> IndexDetails:
     """Read one concrete index, as it is reached through the name `alias`."""
-    (found,) = cluster.request("GET", path(index), flat_settings="true", include_defaults="true").values()
+    (found,) = cluster.request(
+        "GET", path(index), params={"flat_settings": "true", "include_defaults": "true"}
+    ).values()
     settings = found.get("defaults", {}) | found["settings"]
     return IndexDetails(settings, found.get("aliases", {}).get(alias, {}), bool(found.get("data_stream")))
 
 
 def default_field_name(indexes: list[IndexMapping], otherwise: str = schema.DEFAULT_FIELD) -> str:
+    """The vector field that serves searches which name none."""
     return next(filter(None, (index.meta.default for index in indexes)), otherwise)
 
 
@@ -125,6 +139,7 @@ def check_can_hold(cluster: Cluster, index: IndexMapping, field: VectorField) ->
 
 
 def create_index(cluster: Cluster, name: str, field: VectorField, settings: dict[str, Any] | None) -> None:
+    """Create an index with the vector field and its text fields. Another job may have just done the same."""
     mappings = {
         "_meta": {schema.META_KEY: Meta(default=field.name, fields={field.name: field})},
         "properties": schema.text_properties(field.text_fields) | schema.vector_properties(field.name),

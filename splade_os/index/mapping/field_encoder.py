@@ -16,11 +16,15 @@ from splade_os.vectors import Vector
 
 
 class Pending(Protocol):
-    @property
-    def text_to_encode(self) -> str: ...
+    """A document on its way to the encoder."""
 
     @property
-    def size(self) -> int: ...
+    def text_to_encode(self) -> str:
+        """Empty if it needs no new vector."""
+
+    @property
+    def size(self) -> int:
+        """Its bytes in memory."""
 
 
 P = TypeVar("P", bound=Pending)
@@ -28,6 +32,8 @@ P = TypeVar("P", bound=Pending)
 
 @dataclass(frozen=True)
 class FieldEncoder:
+    """A vector field, and a function that loads its encoder once."""
+
     field: VectorField
     encoder: Callable[[], SpladeEncoder]
 
@@ -43,6 +49,7 @@ class FieldEncoder:
         return cls(field, encoder)
 
     def tokenizer(self) -> Tokenizer:
+        """The tokenizer of the field's model."""
         return self.encoder().document_model.tokenizer
 
     def stream(self, items: Iterable[P]) -> Iterator[tuple[P, Vector]]:

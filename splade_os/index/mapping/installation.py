@@ -80,4 +80,5 @@ def source_fields(cluster: Cluster, name: str, indexes: list[IndexMapping]) -> s
 
 
 def usual_source_fields(found: set[str]) -> list[str]:
+    """The title and body among the fields `found`, under their usual names."""
     return [path for path in usual_text_fields(found) if path in found]

@@ -37,13 +37,19 @@ class VectorField(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def stamp_name(self) -> str:
+        """The field beside the vector that holds its hash and its top terms."""
         return stamp_name(self.name)
 
     @cached_property
     def signature(self) -> str:
+        """A digest of everything that shapes the field's vectors."""
         return digest([self.config.signature(), self.text_fields])[:8]
 
     def require_same_vectors(self, other: "VectorField", where: str) -> None:
+        """Raise, naming each difference, unless `other` would make the same vectors.
+
+        `where` names this field's place.
+        """
         differences = self.config.differences(other.config)
         if self.text_fields != other.text_fields:
             differences.append(f"the text fields are {self.text_fields}, not {other.text_fields}")
@@ -54,23 +60,28 @@ class VectorField(msgspec.Struct, frozen=True, dict=True):
             )
 
     def hash(self, text: str) -> str:
+        """What the stamp of a current vector of this text holds."""
         text_hash = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=10).hexdigest()
         return f"{self.signature}-{text_hash}"
 
     def text(self, source: Source) -> str:
+        """The text that a document's vector is made from."""
         # The standard parser takes the lone surrogates that a cluster may hold.
         wanted = (key for key in source if any(f"{path}.".startswith(f"{key}.") for path in self.text_fields))
         return text_of({key: json.loads(bytes(source[key])) for key in wanted}, self.text_fields)
 
     def vector(self, source: Source) -> Vector | None:
+        """A document's stored vector, or None."""
         features = msgspec.json.decode(source.get(self.name, b"null"))
         return None if features is None else unescape(features)
 
     def stamp(self, source: Source) -> dict[str, Any]:
+        """A document's stamp, or an empty dict."""
         stamp = msgspec.json.decode(source.get(self.stamp_name, b"null"))
         return stamp if isinstance(stamp, dict) else {}
 
     def state(self, source: Source, text: str) -> State:
+        """Whether a document with this text has a vector, and whether that is up to date."""
         stamp = self.stamp(source)
         if "hash" not in stamp or not (vector := bytes(source.get(self.name, b""))).startswith(b"{"):
             return "missing" if text else "no_text"
@@ -84,12 +95,15 @@ class VectorField(msgspec.Struct, frozen=True, dict=True):
         return {self.name: features, self.stamp_name: {"hash": self.hash(text), **top_terms(text, features)}}
 
     def entries(self, text: str, vector: Vector) -> Source:
+        """`values`, as JSON for a source."""
         return {key: msgspec.Raw(to_json(value)) for key, value in self.values(text, vector).items()}
 
     def without(self, source: Mapping[str, Any]) -> dict[str, Any]:
+        """A source less this field's vector and stamp."""
         return {key: value for key, value in source.items() if key not in (self.name, self.stamp_name)}
 
     def entries_in(self, source: Source) -> Source:
+        """This field's vector and stamp, taken from a source."""
         return {key: source[key].copy() for key in (self.name, self.stamp_name) if key in source}
 
 
@@ -105,6 +119,7 @@ class Meta(msgspec.Struct):
 
 
 def read_meta(mapping: dict[str, Any], index: str) -> Meta:
+    """Our part of an index's `_meta`. Raises if it is damaged or of a newer format."""
     stored = mapping.get("_meta", {}).get(META_KEY, {})
     try:
         require_known_format(stored.get("format", FORMAT), index)
@@ -126,6 +141,7 @@ class Origin(msgspec.Struct):
 
 
 def read_origin(stored: Any) -> Origin:
+    """The origin that a line of a vector file records. Raises unless it is that of document vectors."""
     try:
         require_known_format(stored["format"], "This vector file")
         origin = msgspec.convert(stored, Origin)
@@ -137,15 +153,18 @@ def read_origin(stored: Any) -> Origin:
 
 
 def require_known_format(version: int, where: str) -> None:
+    """Raise if `where` was written in a newer format than this release reads."""
     if version > FORMAT:
         raise IndexStateError(f"{where} was written by a newer splade-os (format {version}). Upgrade to read it.")
 
 
 def stamp_name(field: str) -> str:
+    """The field beside a vector that holds its hash and its top terms."""
     return f"_{field}"
 
 
 def terms_name(field: str) -> str:
+    """The field under which Dashboards shows a vector's top terms."""
     return f"{field}_terms"
 
 
@@ -155,6 +174,7 @@ def has_stamp(field: str) -> dict[str, Any]:
 
 
 def check_field_name(name: str) -> None:
+    """Raise unless the name can be used for a vector field."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,99}", name):
         raise InputError(
             f"{name!r} cannot name a vector field. Start with a letter; then use letters, digits, _ and -."
@@ -162,6 +182,7 @@ def check_field_name(name: str) -> None:
 
 
 def vector_properties(field: str = DEFAULT_FIELD) -> dict[str, Any]:
+    """The mapping of a vector field, its stamp and its terms."""
     terms = {"literal": {"type": "keyword"}, "expansions": {"type": "keyword"}, "term_count": {"type": "integer"}}
     # Dashboards hides names with an underscore. All-field queries look through an alias, and still pass it over.
     aliases = {name: {"type": "alias", "path": f"{stamp_name(field)}.{name}"} for name in terms}

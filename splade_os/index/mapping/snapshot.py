@@ -75,10 +75,12 @@ class FieldSnapshot:
 
     @property
     def field(self) -> VectorField:
+        """The vector field."""
         return self.field_encoder.field
 
     @cached_property
     def record(self) -> VectorField | None:
+        """The field as `_meta` records it, or None before it is installed."""
         return catalog.stored_field(self.indexes, self.field.name)
 
     @cached_property
@@ -89,10 +91,12 @@ class FieldSnapshot:
 
     @cached_property
     def hidden_fields(self) -> set[str]:
+        """The vectors and stamps, which hits leave out."""
         return {self.field.name}.union(*(index.our_fields for index in self.indexes))
 
     @cached_property
     def lexical_fields(self) -> list[str]:
+        """The fields that BM25 searches."""
         copied = [
             {name for name, definition in index.fields.items() if schema.LEXICAL_FIELD in definition.get("copy_to", ())}
             for index in self.indexes
@@ -102,6 +106,7 @@ class FieldSnapshot:
 
 
 def no_such_field(indexes: list[IndexMapping], name: str, field: str) -> IndexStateError:
+    """The error for a vector field that is not there, with the likeliest remedy."""
     if known := sorted({key for index in indexes for key in index.meta.fields}):
         return IndexStateError(f"{name} has no vector field {field!r}. Give --field one of: {', '.join(known)}.")
     if any(index.field_type(field) and field not in index.meta.removed for index in indexes):

@@ -45,12 +45,12 @@ class FieldWatcher:
         return True
 
     def reread(self, cluster: Cluster) -> None:
-        """Read the mappings again, with one attempt. While the cluster is down, the last snapshot stands."""
+        """Read the mappings again, with one attempt. If they cannot be read, the last snapshot stands."""
         try:
             self._read(cluster, cluster.send("GET", path(self.snapshot.name, "_mapping")))
             self._problem = None
         except SpladeError as error:
-            if not (isinstance(error, ClusterError) and error.transient):
+            if not isinstance(error, ClusterError) or error.kind == "index_not_found_exception":
                 self._problem = error
 
     def searchable(self) -> FieldSnapshot:

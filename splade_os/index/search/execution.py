@@ -49,6 +49,7 @@ class Search:
         return (self._exact() if self._plan and not self._plan.fills_the_page(self._vector) else self.bodies)[0]
 
     def read(self, responses: Sequence[SearchResponse]) -> list[Hit] | None:
+        """The hits in the responses to `bodies`, or None if the search must go out again."""
         options = self._options
         if self._is_planned and len(responses[0].docs) < options.k:
             self._is_planned, self.bodies = False, self._exact()
@@ -102,6 +103,7 @@ class Search:
 
 
 def searches(snapshot: FieldSnapshot, queries: Sequence[Query], options: SearchOptions) -> list[Search]:
+    """Encode the queries together, and build the requests of each."""
     if options.mode == "bm25":
         return [Search(snapshot, query, {}, options) for query in queries]
     vectors = query_vectors(snapshot, queries, options.query_mode)
@@ -109,6 +111,7 @@ def searches(snapshot: FieldSnapshot, queries: Sequence[Query], options: SearchO
 
 
 def query_vectors(snapshot: FieldSnapshot, queries: Sequence[Query], query_mode: str | None) -> list[Vector]:
+    """The vector of each query. Texts are encoded, and ready maps are checked."""
     texts = [query for query in queries if isinstance(query, str)]
     encoded = iter(snapshot.field_encoder.encoder().encode_queries(texts, query_mode) if texts else [])
     keys = KeyReader(snapshot.field_encoder.tokenizer, presumed="tokens")
@@ -131,9 +134,11 @@ class SearchBatch:
         self._open = dict(enumerate(searches))
 
     def bodies(self) -> list[Body]:
+        """The requests of the next round trip; none once every search has its hits."""
         return [body for search in self._open.values() for body in search.bodies]
 
     def read(self, responses: list[SearchResponse]) -> None:
+        """Take the responses to `bodies`, in the same order."""
         remaining = iter(responses)
         for position, search in list(self._open.items()):
             if (hits := search.read([next(remaining) for _ in search.bodies])) is not None:

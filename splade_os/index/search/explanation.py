@@ -21,26 +21,33 @@ _TERMS_NAMED = 8
 
 @dataclass(frozen=True)
 class Contribution:
+    """A term that the query and the document share."""
+
     query: Term
     document: Term
 
     @property
     def token(self) -> str:
+        """The term, as the model's vocabulary spells it."""
         return self.query.token
 
     @property
     def query_weight(self) -> float:
+        """Its weight in the query."""
         return self.query.weight
 
     @property
     def document_weight(self) -> float:
+        """Its weight in the document, as the cluster stores it."""
         return self.document.weight
 
     @property
     def contribution(self) -> float:
+        """The product of the two weights: its part of the score."""
         return self.query.weight * self.document.weight
 
     def to_dict(self) -> dict[str, Any]:
+        """As `explain --json` prints it."""
         sides = {"query": self.query, "document": self.document}
         details = {
             f"{side}_{key}": getattr(term, key)
@@ -62,6 +69,7 @@ class Explanation:
     text: str
 
     def to_dict(self) -> dict[str, Any]:
+        """As `explain --json` prints it."""
         return {
             "id": self.id,
             "score": self.score,
@@ -70,23 +78,28 @@ class Explanation:
         }
 
     def query_spans(self) -> list[Span]:
+        """The query's words, each shaded by what it adds to the score."""
         return shade(self.query, [(term.query, term.contribution) for term in self.terms])
 
     def document_spans(self) -> list[Span]:
+        """The document's words, each shaded by what it adds to the score."""
         return shade(self.text, [(term.document, term.contribution) for term in self.terms])
 
     def _repr_html_(self) -> str:
-        return pages.fragment("explanation", it=self)
+        return pages.fragment("explanation", self)
 
 
 def explain(cluster: Cluster, snapshot: FieldSnapshot, query: str, vector: Vector, document_id: str) -> Explanation:
+    """Explain one document's score for a query's `vector`. `query` is its text, if it has one."""
     field, encoder = snapshot.field, snapshot.field_encoder.encoder()
     only = {"ids": {"values": [document_id]}}
-    asked = unescape(kept_terms(vector, only))
-    stored = _scored_document(cluster, snapshot, asked, only)
-    text, held = field.text(stored.source), field.vector(stored.source) or {}
-    shared = {token: as_stored(held[token]) for token in asked if token in held}
-    query_side = trace(encoder.query_model, field.config, query, {token: asked[token] for token in shared}, bool(query))
+    query_vector = unescape(kept_terms(vector, only))
+    stored = _scored_document(cluster, snapshot, query_vector, only)
+    text, document_vector = field.text(stored.source), field.vector(stored.source) or {}
+    shared = {token: as_stored(document_vector[token]) for token in query_vector if token in document_vector}
+    query_side = trace(
+        encoder.query_model, field.config, query, {token: query_vector[token] for token in shared}, bool(query)
+    )
     try:
         document_side = trace(encoder.document_model, field.config, text, shared, bool(text))
     except ModelUnavailableError as error:
@@ -96,7 +109,14 @@ def explain(cluster: Cluster, snapshot: FieldSnapshot, query: str, vector: Vecto
     terms = sorted(
         (Contribution(term, by_token[term.token]) for term in query_side.terms), key=lambda t: -t.contribution
     )
-    return Explanation(stored.id, stored.score or 0.0, terms, _notes(snapshot, stored, text, asked, held), query, text)
+    return Explanation(
+        stored.id,
+        stored.score or 0.0,
+        terms,
+        _notes(snapshot, stored, text, query_vector, document_vector),
+        query,
+        text,
+    )
 
 
 def as_stored(weight: float) -> float:
@@ -117,23 +137,27 @@ def _scored_document(cluster: Cluster, snapshot: FieldSnapshot, vector: Vector, 
     return found[0]
 
 
-def _notes(snapshot: FieldSnapshot, stored: StoredDocument, text: str, asked: Vector, held: Vector) -> list[str]:
+def _notes(
+    snapshot: FieldSnapshot, stored: StoredDocument, text: str, query_vector: Vector, document_vector: Vector
+) -> list[str]:
     field, tokenizer = snapshot.field, snapshot.field_encoder.encoder().document_model.tokenizer
     state, backfill = field.state(stored.source, text), f"Run `splade-os backfill {snapshot.name}`."
     notes = [f"The text has changed since its vector was made. {backfill}"] if state == "stale" else []
-    if not asked:
+    if not query_vector:
         return [*notes, "No match: the query has no terms that the model knows."]
-    if not held:
+    if not document_vector:
         causes = {
             "missing": f"it has no vector yet. {backfill}",
             "no_text": f"it has no text in {', '.join(field.text_fields)}.",
         }
         return [*notes, f"No match: {causes.get(state, 'its vector is empty, as the model knows none of its text.')}"]
-    if asked.keys().isdisjoint(held):
-        wanted, has = (", ".join(map(tokenizer.readable, heaviest(each, _TERMS_NAMED))) for each in (asked, held))
+    if query_vector.keys().isdisjoint(document_vector):
+        wanted, has = (
+            ", ".join(map(tokenizer.readable, heaviest(each, _TERMS_NAMED))) for each in (query_vector, document_vector)
+        )
         notes.append(f"No match: they share no term. The query's heaviest are {wanted}; the document's are {has}.")
         in_text = {tokenizer.tokens[i] for i in tokenizer.ids([text])[0]}
-        if lost := [tokenizer.readable(token) for token in asked if token in in_text]:
+        if lost := [tokenizer.readable(token) for token in query_vector if token in in_text]:
             reasons = [
                 "the model gave it no weight",
                 *["it was cut off"] * field.config.truncate,

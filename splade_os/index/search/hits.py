@@ -12,7 +12,15 @@ from splade_os.cluster.responses import Source, StoredDocument
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    """`highlights` holds HTML fragments by field, with the document's own text escaped."""
+    """One document that a search found.
+
+    Attributes:
+        id: Its `_id`.
+        score: Its score.
+        source: Its fields, without the vectors.
+        index: The concrete index that holds it.
+        highlights: HTML fragments by field, if they were asked for. The document's own text is escaped.
+    """
 
     id: str
     score: float
@@ -22,10 +30,12 @@ class Hit:
 
 
 def to_hit(document: StoredDocument, score: float, hidden: Collection[str]) -> Hit:
+    """A hit with this score, less the `hidden` fields."""
     # Vectors are dropped here, unparsed: filtering them out on the server costs milliseconds a search.
     source = {key: value for key, value in document.source.items() if key not in hidden}
     return Hit(document.id, score, parsed(source), document.index, parsed(document.highlight))
 
 
 def parsed(source: Source) -> dict[str, Any]:
+    """A source as Python values."""
     return json.loads(msgspec.json.encode(source)) if source else {}

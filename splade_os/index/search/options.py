@@ -36,18 +36,18 @@ class SearchOptions:
         weight: SPLADE's share of a hybrid score, from 0 to 1.
     """
 
-    k: int
-    offset: int
-    mode: str
-    filter: Filter
-    query_mode: str | None
-    exact: bool
-    fields: Sequence[str] | None
-    highlight: bool
-    sort: Any
-    lexical_query: Clause | None
-    fusion: str
-    weight: float
+    k: int = 10
+    offset: int = 0
+    mode: str = "sparse"
+    filter: Filter = None
+    query_mode: str | None = None
+    exact: bool = False
+    fields: Sequence[str] | None = None
+    highlight: bool = False
+    sort: Any = None
+    lexical_query: Clause | None = None
+    fusion: str = "scores"
+    weight: float = 0.5
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "SearchOptions":

@@ -17,6 +17,8 @@ _PRICE_OF_POSTINGS = 2
 
 
 class Plan(msgspec.Struct, frozen=True, dict=True):
+    """How to divide a query between the two phases, as `tune` stores it in `_meta`."""
+
     index: str
     field: str
     query_mode: str
@@ -32,6 +34,7 @@ class Plan(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def purpose(self) -> tuple[str, str, str]:
+        """What it was tuned for. A new plan replaces one of the same purpose."""
         return self.index, self.field, self.query_mode
 
     def split(self, vector: Vector) -> tuple[Vector, Vector]:

@@ -25,6 +25,8 @@ _REREADS_TO_WAIT = 1.4
 
 
 def make_default(cluster: Cluster, indexes: list[IndexMapping], field: VectorField) -> None:
+    """Record the field, and make it the default of each index."""
+
     def serve(meta: Meta) -> None:
         meta.default, meta.fields[field.name] = field.name, field
 

@@ -98,7 +98,9 @@ def _security_problem(cluster: Cluster, index: str) -> str | None:
     absent = f"splade-os-probe-{uuid.uuid4().hex}"
     try:
         # Without require_alias, the update would create an index that has just been deleted.
-        cluster.request("POST", path(index, "_update", absent), {"doc": {}}, routing=absent, require_alias="true")
+        cluster.request(
+            "POST", path(index, "_update", absent), {"doc": {}}, params={"routing": absent, "require_alias": "true"}
+        )
     except ClusterError as error:
         if "FLS" in str(error) or "level security" in str(error):
             return (

@@ -72,6 +72,7 @@ class ScanRounds:
 
     @property
     def is_check_due(self) -> bool:
+        """Whether the indexes were last checked a while ago."""
         return time.monotonic() - self._checked_at > snapshots.REREAD_SECONDS
 
     def check(self, indexes: list[IndexMapping]) -> list[Rewriter]:
@@ -113,6 +114,7 @@ class ScanRounds:
             scanned.scanner = self._scanner(scanned)
 
     def count_unchanged(self) -> None:
+        """Report a document that needed no change."""
         # Later rounds meet our own writes, which are counted already.
         if self._rounds == 0:
             self._context.report.add(Outcome("unchanged"))

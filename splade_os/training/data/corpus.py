@@ -39,7 +39,11 @@ class Corpus:
 
     @classmethod
     def of(cls, index: "SparseIndex | Corpus") -> "Corpus":
-        """Return the corpus of an open index, with that index's text fields. A corpus is returned as it is."""
+        """Return the corpus of an open index, with that index's text fields.
+
+        Args:
+            index: An open index. A corpus is returned as it is.
+        """
         if not isinstance(index, SparseIndex):
             return index
         return cls(index.cluster.for_job(), index.name, index.field.text_fields, index.snapshot.lexical_fields, index)
@@ -90,7 +94,13 @@ class Corpus:
         return cls(cluster.for_job(), name, paths, paths, sparse)
 
     def search(self, texts: Sequence[str], depth: int, mode: str) -> list[list[str]]:
-        """Return the ids of each query's top `depth` documents. `mode` is `bm25`, `sparse` or `hybrid`."""
+        """Return the ids of each query's top `depth` documents.
+
+        Args:
+            texts: The queries.
+            depth: How many documents to return for each.
+            mode: `bm25`, `sparse` or `hybrid`.
+        """
         if mode == "bm25":
             clauses = (queries.bm25_query(text, self.lexical_fields) for text in texts)
             bodies = (queries.search_request(clause, depth) | {"_source": False} for clause in clauses)
@@ -101,7 +111,11 @@ class Corpus:
         return [[hit.id for hit in hits] for hits in self.sparse.search_many(texts, depth, mode=mode, fields=[])]
 
     def texts(self, ids: Iterable[str]) -> dict[str, str]:
-        """Return the texts of these documents by id, leaving out any that are missing or have no text."""
+        """Return the texts of these documents by id, leaving out any that are missing or have no text.
+
+        Args:
+            ids: The documents' ids.
+        """
         found: dict[str, str] = {}
         for part in chunks(dict.fromkeys(ids), _PAGE):
             body = {"query": {"ids": {"values": part}}, "size": _PAGE, "_source": self.text_fields}
@@ -109,13 +123,24 @@ class Corpus:
         return found
 
     def sample(self, size: int, seed: int) -> dict[str, str]:
-        """Return up to `size` texts by id, in a random order that `seed` fixes."""
+        """Return up to `size` texts by id, in random order.
+
+        Args:
+            size: The most texts to return.
+            seed: The same seed gives the same texts while the index is unchanged.
+        """
         hits = shuffled(self.cluster, self.name, source=self.text_fields, seed=seed, page_size=_PAGE)
         return dict(islice(self._texts(hits), size))
 
     @contextmanager
     def temporary(self, texts: dict[str, str], encoder: SpladeEncoder, name: str) -> Iterator["Corpus"]:
-        """Encode `texts` into a new index `name` on the same cluster, which is deleted when the block ends."""
+        """Make an index on the same cluster that is deleted when the `with` block ends.
+
+        Args:
+            texts: Its documents, by id.
+            encoder: Makes their vectors.
+            name: Its name. Any index of that name is deleted first.
+        """
         field_encoder = FieldEncoder(VectorField("splade", ["text"], encoder.config), lambda: encoder)
         documents = ({"id": key, "text": text} for key, text in texts.items())
         with temporary_index(self.cluster, name, field_encoder, documents) as index:

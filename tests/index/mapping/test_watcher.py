@@ -10,7 +10,7 @@ from splade_os import AsyncSparseIndex, SparseIndex, SpladeEncoder, connect
 from splade_os.errors import SpladeError
 from tests.support.indexes import ids, owned_index
 from tests.support.jobs import PETS, backfilled
-from tests.support.proxy import error, proxy
+from tests.support.proxy import RESET, error, proxy
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -89,7 +89,7 @@ def test_only_some_indexes_have_the_field(cli, url, name, open_index, move, quic
     assert f"cannot find the documents of {name}-b" in cli("search", name, "cats")
 
 
-@pytest.mark.parametrize("answer", [error(503, "unavailable"), (502, b"")])
+@pytest.mark.parametrize("answer", [error(503, "unavailable"), error(500, "exception"), (200, b"<html>"), RESET])
 def test_a_reread_that_fails_does_not_fail_the_search(url, name, open_index, move, quick_rereads, answer):
     is_down = []
     with proxy(url, lambda request: answer if is_down and "_mapping" in request.path else request.forward()) as address:

@@ -70,6 +70,7 @@ def test_a_fifth_of_all_requests_fail(client, url, name, encoder, small_batches)
         assert_holds_exactly(client, index, documents, encoder)
 
 
+@pytest.mark.server
 def test_a_node_restart(encoder, small_batches):
     documents, reports = corpus(2000), [Report(), Report()]
     with servers.local_node() as node, proxy(node.url, Faults()) as address, ThreadPoolExecutor() as pool:

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import pytest
 from opensearchpy import ConflictError, NotFoundError, TransportError
 
 from splade_os import SparseIndex, SpladeEncoder, connect
@@ -84,6 +85,7 @@ def relocate_a_primary(client, nodes):
     settle(client)
 
 
+@pytest.mark.server
 def test_every_copy_ends_as_the_owner_wrote_it(toy, other_toy):
     encoders = {"first": SpladeEncoder.from_pretrained(toy), "second": SpladeEncoder.from_pretrained(other_toy)}
     is_armed, held, stop = threading.Event(), [], threading.Event()
