@@ -2,17 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-fast lint docs test-oldest
+.PHONY: demo test test-fast test-servers lint docs test-oldest
 
 demo: .venv/.installed
 	$(BIN)/splade-os demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not assembled"
 
 # No server, and under a minute.
 test-fast: .venv/.installed-dev
 	$(BIN)/pytest -m "not server and not slow"
+
+# Secured OpenSearch, its plugins and Elasticsearch. Maven fetches their parts once; without it, these tests skip.
+test-servers: .venv/.installed-dev
+	SPLADE_OS_TEST_SERVERS=elasticsearch:7.17.29 $(BIN)/pytest -m "assembled or each_server"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -36,13 +36,6 @@ def by_hand(client, name, body):
     return [hit["_score"] for hit in hits]
 
 
-def two_phase(vector):
-    """The neural-search plugin's rule at its defaults, as a rescore."""
-    floor = 0.4 * max(vector.values(), default=0)
-    heavy, light = ({t: w for t, w in vector.items() if (w >= floor) == side} for side in (True, False))
-    return {"query": bool_query(heavy), "rescore": {"window_size": 50, "query": {"rescore_query": bool_query(light)}}}
-
-
 def race(contenders, queries):
     """Each query goes to each contender in turn, starting with another one each time."""
     times, results, names = {name: [] for name in contenders}, {name: [] for name in contenders}, list(contenders)
@@ -77,7 +70,6 @@ def ratio(times, slow, fast):
 def compare_searches(client, index, kinds):
     contenders = {
         "plain": lambda vector: by_hand(client, index.name, {"query": bool_query(vector)}),
-        "two-phase": lambda vector: by_hand(client, index.name, two_phase(vector)),
         "exact": lambda vector: [hit.score for hit in index.search(vector, exact=True)],
         "tuned": lambda vector: [hit.score for hit in index.search(vector)],
     }
@@ -85,10 +77,9 @@ def compare_searches(client, index, kinds):
     for kind, vectors in kinds.items():
         print(kind, index.tune(vectors[TUNED_ON]).verdict, flush=True)
         times, results = race(contenders, vectors)
-        ratios = [ratio(times, *pair) for pair in (("plain", "exact"), ("plain", "tuned"), ("two-phase", "tuned"))]
-        overlaps = [f"{overlap(results[name], results['plain']):.3f}" for name in ("two-phase", "tuned")]
-        rows.append([kind, *map(cell, times.values()), *ratios, " / ".join(overlaps)])
-    versus = ["exact vs plain", "tuned vs plain", "tuned vs two-phase", "overlap: two-phase / tuned"]
+        ratios = [ratio(times, "plain", name) for name in ("exact", "tuned")]
+        rows.append([kind, *map(cell, times.values()), *ratios, f"{overlap(results['tuned'], results['plain']):.3f}"])
+    versus = ["exact vs plain", "tuned vs plain", "overlap of tuned"]
     table("k = 10, ms as mean / p99, query encoding excluded", ["queries", *contenders, *versus], rows)
 
 
@@ -173,14 +164,23 @@ def built_index(client, encoder, count):
     return index
 
 
+def tiny_encoder():
+    return SpladeEncoder.from_pretrained(TINY, idf=DATA / "data/idf.json")
+
+
+def query_vectors(encoder):
+    kinds = {mode: encoder.encode_queries(marco_queries()[: TIMED.stop], mode) for mode in ("expand", "idf")}
+    papers = read_queries(DATA / "data/msmarco/query-vectors.distil-splade-max.jsonl.gz")
+    return kinds | {"the paper's": list(papers.values())}
+
+
 @click.command()
 @click.option("--version", "versions", multiple=True, default=["3.5.0", "2.19.1"])
 @click.option("--documents", default=1_000_000)
 def main(versions, documents):
     os.environ["OPENSEARCH_JAVA_OPTS"] = "-Xms4g -Xmx4g"
-    encoder = SpladeEncoder.from_pretrained(TINY, idf=DATA / "data/idf.json")
-    kinds = {mode: encoder.encode_queries(marco_queries()[: TIMED.stop], mode) for mode in ("expand", "idf")}
-    kinds["the paper's"] = list(read_queries(DATA / "data/msmarco/query-vectors.distil-splade-max.jsonl.gz").values())
+    encoder = tiny_encoder()
+    kinds = query_vectors(encoder)
     for version in versions:
         print(f"\nOpenSearch {version}, {hardware()}")
         node = LocalNode(PORT)

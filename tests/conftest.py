@@ -35,13 +35,26 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "start_server" in item.fixturenames:
+        if {"start_server", "assembled"} & set(item.fixturenames):
             item.add_marker("server")
+        if "url" in item.fixturenames:
+            item.add_marker("each_server")
+        if "assembled" in item.fixturenames:
+            item.add_marker("assembled")
 
 
 @pytest.fixture
-def url(request, start_server):
-    return start_server(request.param)
+def url(request, start_server, monkeypatch):
+    address = start_server(request.param)
+    modules = servers.modules(address)
+    for marker in request.node.iter_markers("needs"):
+        if lacking := set(marker.args) - modules:
+            pytest.skip(f"this server has no {', '.join(sorted(lacking))}")
+    if "ingest-common" not in modules:
+        # No pipeline can keep the version there, so every job runs as its user would have to run it.
+        monkeypatch.setenv("SPLADE_OS_VERSIONING", "internal")
+        monkeypatch.setattr("splade_os.index.write.context.VersionGuard", lambda *_: None)
+    return address
 
 
 @pytest.fixture

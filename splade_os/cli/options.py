@@ -110,7 +110,10 @@ settings = group(
         "revision": {"help": "The model's revision on the hub."},
         "max_length": {"type": int, "help": "Tokens in a window. [default: 256]"},
         "truncate": {"is_flag": True, "help": "Encode only a document's first window."},
-        "prune": {"metavar": "KIND:VALUE", "help": "top_k:N, max_ratio:X, abs_value:X or alpha_mass:X."},
+        "prune": {
+            "metavar": "KIND:VALUE",
+            "help": "top_k:N, max_ratio:X, abs_value:X, alpha_mass:X or none. [default: as the model's publisher does]",
+        },
         "pooling": {"type": click.Choice(["max", "sum"]), "help": "For checkpoints that do not record it."},
         "activation": {"type": click.Choice(["relu", "log1p_relu"]), "help": "For checkpoints that do not record it."},
         **_QUERY_SIDE,
@@ -196,6 +199,8 @@ versioning = click.option(
     "--versioning",
     type=click.Choice(["keep", "internal"]),
     default="keep",
+    envvar="SPLADE_OS_VERSIONING",
+    show_envvar=True,
     show_default=True,
     help="keep leaves each _version as it is, with an ingest pipeline. internal raises it by one, and needs none.",
 )

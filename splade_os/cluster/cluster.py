@@ -1,5 +1,6 @@
 """Requests through the caller's client, with one retry rule and readable errors."""
 
+import copy
 import re
 import time
 from collections.abc import Callable
@@ -21,10 +22,14 @@ JOB_PATIENCE_SECONDS = 300.0
 
 
 class Server(NamedTuple):
-    """Which product answers, and its major and minor version."""
+    """Which product answers, and its major and minor version if it says."""
 
     product: str
     version: tuple[int, ...]
+
+    def is_at_least(self, *version: int) -> bool:
+        """An unknown version counts as a recent one."""
+        return not self.version or self.version >= version
 
 
 class Cluster:
@@ -43,7 +48,9 @@ class Cluster:
 
     def for_job(self) -> "Cluster":
         """The same cluster, with retries that outlast a node's restart."""
-        return Cluster(self.client, JOB_PATIENCE_SECONDS)
+        patient = copy.copy(self)
+        patient.patience = JOB_PATIENCE_SECONDS
+        return patient
 
     def attempt(self, call: Call) -> Any:
         """Send a request once, to the next of the client's hosts."""
@@ -107,22 +114,30 @@ class Cluster:
 
     @cached_property
     def server(self) -> Server | None:
-        """None where the root is hidden: on Serverless, or from a user with index permissions only."""
+        """None where OpenSearch hides its root: on Serverless, or from a user with index permissions only."""
         try:
             version = self.request("GET", "/").get("version", {})
         except ClusterError as error:
             if error.status in (403, 404, 405):
-                return None
+                return Server("Elasticsearch", ()) if self._has_elastic_header() else None
             raise
         numbers = tuple(map(int, re.findall(r"\d+", version.get("number", ""))[:2]))
         # OpenSearch can be set to pose as Elasticsearch 7.10.2, but has no build flavor even then.
         is_elasticsearch = "distribution" not in version and "build_flavor" in version
         return Server("Elasticsearch" if is_elasticsearch else "OpenSearch", numbers) if numbers else None
 
+    def _has_elastic_header(self) -> bool:
+        """Elasticsearch names itself in every successful answer, such as that for a pattern with no index."""
+        try:
+            _, headers, _ = Call("GET", "/splade-os-none-*/_mapping").perform(self.client.transport.get_connection())
+        except exceptions.TransportError:
+            return False
+        return "x-elastic-product" in map(str.lower, headers)
+
     def require_supported(self) -> None:
         """Raise if the server is too old to score a dot product."""
         server = self.server
-        if server and server.product == "Elasticsearch" and server.version < (7, 12):
+        if server and server.product == "Elasticsearch" and not server.is_at_least(7, 12):
             raise ClusterError(
                 f"Elasticsearch {'.'.join(map(str, server.version))} has no linear rank_feature query, so it "
                 "cannot score a dot product. Upgrade to 7.12 or later."

@@ -13,6 +13,8 @@ from splade_os.errors import ClusterError
 log = logging.getLogger(__name__)
 
 CLOSED = "index_closed_exception"
+# As OpenSearch and Elasticsearch name a missing permission.
+_DENIED = re.compile(r"no permissions for \[(.+?)\] and User|action \[(.+?)\] is unauthorized")
 _TRANSIENT_STATUSES = (429, 502, 503, 504)
 _TRANSIENT_KINDS = (
     "no_shard_available_action_exception",
@@ -31,14 +33,20 @@ _TRANSIENT_KINDS = (
 )
 
 
-def from_response(status: int | None, error: Any) -> ClusterError:
-    """Only the cluster's own structured reason is repeated: a proxy's page may echo credentials."""
+def from_response(status: int | None, error: Any, gateway_said: str = "") -> ClusterError:
+    """Only a structured reason is repeated: a proxy's page may echo credentials.
+
+    Args:
+        status: The HTTP status, if there was one.
+        error: The `error` of the cluster's answer.
+        gateway_said: The message of Amazon's gateway or of Dashboards, cleared of secrets.
+    """
     error = error if isinstance(error, dict) else {}
     cause = (error.get("root_cause") or [error])[0]
     kind, reason = cause.get("type", ""), cause.get("reason") or ""
     if deeper := error.get("caused_by", {}).get("reason"):
         reason = reason if deeper in reason else f"{reason}: {deeper}"
-    said = f"{kind}: {reason[:600]}" if kind else f"HTTP {status}"
+    said = f"{kind}: {reason[:600]}" if kind else f"HTTP {status}{gateway_said and ': '}{gateway_said}"
     transient = status in _TRANSIENT_STATUSES or kind in _TRANSIENT_KINDS
     if kind == CLOSED or (kind == "cluster_block_exception" and re.search("index closed|preparing to close", reason)):
         # Changing an analyzer or restoring a snapshot closes an index for a moment.
@@ -50,15 +58,25 @@ def from_response(status: int | None, error: Any) -> ClusterError:
         fix = "Free disk space" if "disk" in reason or "allow-delete" in reason else "Lift the block"
         message = f"The cluster blocks this ({said}). {fix}, then run the command again."
     elif status == 401:
-        message = "The cluster did not accept the credentials (401). Check the user, password, key or token."
+        told = f"401: {gateway_said}" if gateway_said else "401"
+        message = f"The cluster did not accept the credentials ({told}). Check the user, password, key or token."
+    elif denied := _DENIED.search(reason):
+        status = 403
+        message = (
+            f"The cluster denied access (403): this user lacks the permission {denied[1] or denied[2]}. "
+            "Add it to the user's role; docs/security.md has complete roles. "
+            f"The cluster said: {reason[:600]}"
+        )
     elif status == 403:
-        message = f"The cluster denied access (403, {said}). Use credentials that have this permission."
+        message = f"The cluster denied access ({said}). Use credentials that have this permission."
     elif kind == "index_not_found_exception":
         message = f"There is no index {cause.get('index', '')!r}. Check the name, or create it with `splade-os index`."
     elif transient:
         message = f"The cluster is busy or partly down ({said}). Try again later."
     else:
-        message = f"The cluster refused the request ({said})." + ("" if kind else " Check --url and its path prefix.")
+        message = f"The cluster refused the request ({said})." + (
+            "" if kind or gateway_said else " Check --url and its path prefix."
+        )
     return ClusterError(message, status, kind, transient=transient)
 
 
@@ -81,7 +99,17 @@ def from_exception(error: exceptions.TransportError, transport: Any, connection:
             kind="connection",
             transient=True,
         )
-    return from_response(int(error.status_code), error.info.get("error") if isinstance(error.info, dict) else None)
+    answer = error.info if isinstance(error.info, dict) else {}
+    message = answer.get("message") or answer.get("Message") or ""
+    return from_response(int(error.status_code), answer.get("error"), _without_secrets(str(message), connection))
+
+
+def _without_secrets(message: str, connection: Any) -> str:
+    """A gateway may repeat the request's headers: Amazon's does after a wrong signature, from its second line on."""
+    secret = connection.headers.get("authorization", "").partition(" ")[2]
+    line = message.strip().partition("\n")[0]
+    line = line.replace(secret, "...") if secret else line
+    return re.sub(r"(?i)(authorization( header)?|security-token)(['\"]?\s*[:=]).*", r"\1\3 ...", line)[:600]
 
 
 class Backoff:

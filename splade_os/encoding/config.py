@@ -1,5 +1,6 @@
 """Everything that decides a vector, in the form stored beside the vectors."""
 
+from pathlib import PurePath
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -8,8 +9,15 @@ from splade_os.encoding.checkpoint.files import digest
 
 DEFAULT_MODEL = "opensearch-project/opensearch-neural-sparse-encoding-doc-v3-distill"
 
+NO_PRUNING = "none"
+
 QueryMode = Literal["expand", "terms", "idf"]
 QUERY_MODES = get_args(QueryMode)
+
+
+def publishers_pruning(model: str) -> str | None:
+    """How the publisher of a model prunes its documents. A folder counts if it has the model's name."""
+    return "max_ratio:0.1" if PurePath(model).name == PurePath(DEFAULT_MODEL).name else None
 
 
 class ModelId(msgspec.Struct, frozen=True):
@@ -52,6 +60,7 @@ class EncoderConfig(msgspec.Struct, frozen=True):
             overrides: Arguments that replace the stored ones.
         """
         stored = msgspec.structs.asdict(self) | {"model": self.model.name, "query_model": None}
+        stored["prune"] = self.prune or NO_PRUNING
         if overrides.get("model", self.model.name) == self.model.name:
             stored["revision"] = self.model.revision
         if self.query_model and self.query_model.name != self.model.name:

@@ -13,7 +13,7 @@ import msgspec
 
 from splade_os.encoding.checkpoint.idf import read_idf
 from splade_os.encoding.checkpoint.layout import Checkpoint, read_checkpoint
-from splade_os.encoding.config import DEFAULT_MODEL, QUERY_MODES, EncoderConfig
+from splade_os.encoding.config import DEFAULT_MODEL, NO_PRUNING, QUERY_MODES, EncoderConfig, publishers_pruning
 from splade_os.encoding.expansion import Expansion, trace
 from splade_os.encoding.model import Model
 from splade_os.encoding.runtime import Runtime
@@ -52,6 +52,7 @@ class SpladeEncoder:
         self.query_model = queries
         self.idf_file = idf_file
         self._prune = Pruning.parse(config.prune) if config.prune else None
+        self.prunes_by_default = False
         self._reported_unknown = False
 
     @classmethod
@@ -80,7 +81,8 @@ class SpladeEncoder:
             model: A hub id or a folder. By default OpenSearch's doc-v3-distill.
             max_length: Tokens in a window. By default 256, or the model's limit if that is lower.
             truncate: Encode only a text's first window. By default all its windows are encoded and pooled.
-            prune: Drop a document's light terms: `top_k:N`, `max_ratio:X`, `abs_value:X` or `alpha_mass:X`.
+            prune: Drop a document's light terms: `top_k:N`, `max_ratio:X`, `abs_value:X`, `alpha_mass:X` or
+                `none`. By default nothing is dropped, but doc-v3-distill uses its publisher's `max_ratio:0.1`.
             query_mode: `expand` runs the model on a query. `terms` gives each of its tokens the weight 1, and `idf`
                 the weight in a table. By default the checkpoint decides.
             query_model: A separate checkpoint for queries, with the same vocabulary.
@@ -100,7 +102,7 @@ class SpladeEncoder:
             MissingExtraError: The checkpoint or the device needs the `torch` extra.
         """
         runtime = Runtime(exact, device, threads, trust_remote_code)
-        rule = str(Pruning.parse(prune)) if prune else None
+        rule = _pruning_rule(prune or publishers_pruning(os.fspath(model)))
         checkpoint = _with_head(read_checkpoint(model, revision), pooling, activation)
         if query_model:
             checkpoint = replace(checkpoint, queries=read_checkpoint(query_model).queries, query_mode="expand")
@@ -125,6 +127,7 @@ class SpladeEncoder:
             encoder = cls(msgspec.convert(settings, EncoderConfig), documents, queries, idf_file)
         except msgspec.ValidationError as error:
             raise InputError(f"Unusable encoder setting: {error}. See docs/models.md for the choices.") from error
+        encoder.prunes_by_default = bool(rule and not prune)
         # A bad checkpoint is refused now, before anything is written.
         documents.check()
         encoder.encode_queries([])
@@ -159,6 +162,15 @@ class SpladeEncoder:
         if other := config.query_model:
             queries = Model(read_checkpoint(other.name, other.revision).queries, runtime, other)
         return cls(config, documents, queries, Path(config.idf) if config.idf else checkpoint.idf_file)
+
+    def with_pruning(self, prune: str | None) -> "SpladeEncoder":
+        """Return an encoder that shares this one's model, and prunes by another rule.
+
+        Args:
+            prune: A rule as `from_pretrained` takes it, or None to drop nothing.
+        """
+        config = msgspec.structs.replace(self.config, prune=_pruning_rule(prune))
+        return SpladeEncoder(config, self.document_model, self.query_model, self.idf_file)
 
     def prepare(self) -> None:
         """Load the model and build its fast CPU path now, unless that is cached. Large jobs do so by themselves."""
@@ -301,6 +313,10 @@ class SpladeEncoder:
                 kind,
             )
         return share >= _UNKNOWN_SHARE_TO_REPORT
+
+
+def _pruning_rule(text: str | None) -> str | None:
+    return None if not text or text.strip().lower() == NO_PRUNING else str(Pruning.parse(text))
 
 
 def _with_head(checkpoint: Checkpoint, pooling: str | None, activation: str | None) -> Checkpoint:

@@ -196,9 +196,7 @@ class _Ranker:
         """Measure the size of the query vectors and of a sample of the document vectors."""
         index = self._index
         queries = query_vectors(index.snapshot, list(self._queries.values()), self._search["query_mode"])
-        documents = [
-            vector for _, vector in sampled_documents(index.cluster, index.name, index.field, _SAMPLED_DOCUMENTS)
-        ]
+        documents = [vector for _, vector in sampled_documents(index.cluster, index.snapshot, _SAMPLED_DOCUMENTS)]
         return {
             "query_terms": fmean(map(len, queries)),
             "document_terms": fmean(map(len, documents or [{}])),

@@ -11,9 +11,11 @@ import msgspec
 import pandas as pd
 
 from splade_os.cluster.calls import path
+from splade_os.errors import InputError
 from splade_os.evaluation.comparison import evaluate
 from splade_os.formats.judgments import Qrels
 from splade_os.index.documents import all_documents
+from splade_os.index.mapping.schema import DEFAULT_FIELD
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.index.temporary import temporary_index
 from splade_os.vectors import Pruning, Query
@@ -56,9 +58,17 @@ def sweep(
 
 
 def _pruned_copy(index: SparseIndex, rule: Pruning | None) -> AbstractContextManager[SparseIndex]:
+    if (foreign := index.snapshot.foreign) and foreign.nested_path:
+        raise InputError(f"A sweep needs one vector for each document, but {foreign.name!r} has one for each chunk.")
     cluster, field, name = index.cluster.for_job(), index.field, f"splade-os-sweep-{uuid.uuid4().hex[:8]}"
-    unpruned = msgspec.structs.replace(field, config=msgspec.structs.replace(field.config, prune=None))
-    stored = ((document.id, field.vector(document.source)) for document in all_documents(cluster, index.snapshot))
+    unpruned = msgspec.structs.replace(
+        field, name=DEFAULT_FIELD, config=msgspec.structs.replace(field.config, prune=None)
+    )
+    stored = (
+        (document.id, vector)
+        for document in all_documents(cluster, index.snapshot)
+        for vector in index.snapshot.stored_vectors(document.source)
+    )
     pruned = ({"id": key, "vector": rule(vector) if rule else vector} for key, vector in stored if vector)
     return temporary_index(cluster, name, replace(index.snapshot.field_encoder, field=unpruned), pruned)
 

@@ -107,26 +107,30 @@ def _content_id(content: Any) -> str:
 
 def text_of(source: Record, paths: Sequence[str]) -> str:
     """Join the text of the fields at `paths` with a space. A missing, null or blank field adds nothing."""
-    text = " ".join(part for path in paths for part in _parts(source, path) if part.strip())
+    parts = (_as_text(value) for path in paths for value in values_at(source, path))
+    text = " ".join(part for part in parts if part.strip())
     if len(text) > MAX_TEXT_CHARACTERS:
         raise InputError(f"The text has more than {MAX_TEXT_CHARACTERS:,} characters. Split the document.")
     return text
 
 
-def _parts(value: Any, path: str) -> Iterator[str]:
-    """Follows a dotted path as the cluster does: through objects, lists and keys that have dots."""
-    if isinstance(value, str):
-        if not path:
-            yield value
-    elif isinstance(value, dict | Mapping):
+def values_at(value: Any, path: str) -> Iterator[Any]:
+    """Yield each value at a dotted path, found as the cluster does: through objects, lists and keys that have dots."""
+    if isinstance(value, dict | Mapping) and path:
         for key, child in value.items() if "." in path else [(path, value.get(path))]:
             if child is not None and (path == key or path.startswith(f"{key}.")):
-                yield from _parts(child, path[len(key) + 1 :])
-    elif isinstance(value, Iterable):
+                yield from values_at(child, path[len(key) + 1 :])
+    elif not isinstance(value, str | dict | Mapping) and isinstance(value, Iterable):
         for item in value:
-            yield from _parts(item, path)
-    elif not path and isinstance(value, Number) and not isinstance(value, bool) and value == value:
-        yield str(value)
+            yield from values_at(item, path)
+    elif not path:
+        yield value
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return str(value) if isinstance(value, Number) and not isinstance(value, bool) and value == value else ""
 
 
 def field_names(records: Iterable[Any], prefix: str = "") -> set[str]:

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from splade_os.cluster.async_cluster import AsyncCluster, BlockingCluster
-from splade_os.cluster.calls import Call, path, search_call
+from splade_os.cluster.calls import search_call
 from splade_os.encoding.encoder import Location
 from splade_os.encoding.runtime import Runtime
-from splade_os.index.mapping import catalog
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
 from splade_os.index.mapping.watcher import FieldWatcher
 from splade_os.index.queries import Clause, Filter
@@ -54,9 +53,9 @@ class AsyncSparseIndex:
             trust_remote_code: Run code that comes with the checkpoint.
         """
         cluster = AsyncCluster(client)
-        indexes = catalog.indexes_in(await cluster.call(Call("GET", path(name, "_mapping"))), name)
+        blocking = BlockingCluster(cluster, asyncio.get_running_loop())
         opening = OpenOptions(field, model, Runtime(exact, device, threads, trust_remote_code))
-        return cls(cluster, await asyncio.to_thread(FieldSnapshot.stored, name, indexes, opening))
+        return cls(cluster, await asyncio.to_thread(FieldSnapshot.read, blocking, name, opening))
 
     @takes_search_options
     async def search(

@@ -6,7 +6,6 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import StoredDocument
 from splade_os.cluster.scan import Scanner
 from splade_os.index.mapping import catalog, schema
-from splade_os.index.mapping.schema import VectorField
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.sampling import sample
 from splade_os.vectors import Vector
@@ -19,11 +18,10 @@ def all_documents(cluster: Cluster, snapshot: FieldSnapshot) -> Iterator[StoredD
         yield from Scanner(cluster, index.name, details.settings, details.alias_filters).changes()
 
 
-def sampled_documents(
-    cluster: Cluster, index: str, field: VectorField, size: int
-) -> list[tuple[StoredDocument, Vector]]:
-    """Return up to `size` random documents that have a vector in `field`, each with that vector."""
+def sampled_documents(cluster: Cluster, snapshot: FieldSnapshot, size: int) -> list[tuple[StoredDocument, Vector]]:
+    """Return the vectors of up to `size` random documents, each with its document."""
+    field = snapshot.field
     wanted = [*field.text_fields, field.name, field.stamp_name]
-    hits = sample(cluster, index, size, schema.has_stamp(field.name), source=wanted)
-    hits = hits or sample(cluster, index, size, source=wanted)
-    return [(hit, vector) for hit in hits if (vector := field.vector(hit.source)) is not None]
+    hits = sample(cluster, snapshot.name, size, schema.has_stamp(field.name), source=wanted)
+    hits = hits or sample(cluster, snapshot.name, size, source=wanted)
+    return [(hit, vector) for hit in hits for vector in snapshot.stored_vectors(hit.source)]

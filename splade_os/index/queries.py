@@ -33,9 +33,9 @@ def sparse_query(vector: Mapping[str, float], field: str = DEFAULT_FIELD, filter
     return filtered({"bool": {"should": terms}}, filter) if terms else {"match_none": {}}
 
 
-def kept_terms(vector: Mapping[str, float], filter: Filter = None) -> Vector:
-    """The features that fit in one query beside the filter, heaviest first."""
-    weights, room = escape(validate(vector)), _room(filter)
+def kept_terms(vector: Mapping[str, float], filter: Filter = None, reserved: int = 0) -> Vector:
+    """The features that fit in one query beside the filter and `reserved` other clauses, heaviest first."""
+    weights, room = escape(validate(vector)), max(1, _room(filter) - reserved)
     if len(weights) > room:
         log.warning("The query has %d terms; its %d heaviest fit the clause limit and are kept.", len(weights), room)
     return heaviest(weights, room)

@@ -10,7 +10,7 @@ from splade_os.index.mapping import catalog
 from splade_os.index.mapping.schema import VectorField
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.mapping.watcher import FieldWatcher
-from splade_os.index.queries import Clause, Filter, sparse_query
+from splade_os.index.queries import Clause, Filter
 from splade_os.index.search.execution import Body, SearchBatch, query_batches, query_vectors, searches
 from splade_os.index.search.explanation import Explanation, explain
 from splade_os.index.search.hits import Hit
@@ -110,7 +110,7 @@ class Searcher:
             query_mode: `expand`, `terms` or `idf`. By default, the index's.
         """
         snapshot = self._searchable()
-        return sparse_query(query_vectors(snapshot, [query], query_mode)[0], snapshot.field.name, filter)
+        return snapshot.sparse_query(query_vectors(snapshot, [query], query_mode)[0], filter)
 
     @takes_search_options
     def request(

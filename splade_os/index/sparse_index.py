@@ -61,7 +61,7 @@ class SparseIndex(Searcher):
         cluster = Cluster(client)
         runtime = Runtime(exact, device, threads, trust_remote_code)
         opening = OpenOptions(field, model, runtime, is_field_named=field is not None)
-        return cls(cluster, FieldSnapshot.stored(name, catalog.read_indexes(cluster, name), opening))
+        return cls(cluster, FieldSnapshot.read(cluster, name, opening))
 
     @classmethod
     def create(
@@ -113,9 +113,14 @@ class SparseIndex(Searcher):
             field: The name of the vector field; `splade` by default.
         """
         paths = [text_fields] if isinstance(text_fields, str) else list(text_fields)
-        vector_field = VectorField(schema.DEFAULT_FIELD if field is None else field, paths, encoder.config)
+        cluster, wanted = Cluster(client), schema.DEFAULT_FIELD if field is None else field
+        if encoder.prunes_by_default:
+            # The publisher's pruning is for new fields. One that exists keeps its own.
+            indexes = catalog.read_indexes(cluster, name, missing_ok=True)
+            if stored := catalog.stored_field(indexes, catalog.stored_name(indexes, wanted)):
+                encoder = encoder.with_pruning(stored.config.prune)
+        vector_field = VectorField(wanted, paths, encoder.config)
         opening = OpenOptions(vector_field.name, None, encoder.document_model.runtime, is_field_named=field is not None)
-        cluster = Cluster(client)
         snapshot = installation.new_snapshot(cluster, name, FieldEncoder(vector_field, lambda: encoder), opening)
         installation.check(cluster, snapshot, snapshot.indexes)
         return cls(cluster, snapshot)
@@ -210,6 +215,7 @@ class SparseIndex(Searcher):
         context = replace(self._context(None, Throttle(concurrency, rate), versioning), dry_run=True)
         with ScanRounds(context) as rounds:
             Backfill(context, self.snapshot, rounds).check()
+        context.disk.reserve(0)
         return estimate_backfill(context.cluster, self.name, self.snapshot.field_encoder, rate)
 
     def enrich(self, documents: Any) -> list[dict[str, Any]]:
@@ -238,7 +244,7 @@ class SparseIndex(Searcher):
 
     def count_missing(self) -> int:
         """Return roughly how many documents have text but no vector yet."""
-        return 0 if self.snapshot.is_foreign else count_missing(self.cluster, self.name, self.field)
+        return 0 if self.snapshot.foreign else count_missing(self.cluster, self.name, self.field)
 
     def make_default(self, *, force: bool = False) -> None:
         """Let this field serve every search that names none, as `splade-os switch` does.

@@ -9,7 +9,7 @@ from urllib3 import encode_multipart_formdata
 from splade_os.cluster.calls import Call, path
 from splade_os.cluster.cluster import Cluster
 from splade_os.encoding.checkpoint.files import digest
-from splade_os.errors import ClusterError
+from splade_os.errors import ClusterError, InputError
 from splade_os.index.mapping import schema
 from splade_os.index.sparse_index import SparseIndex
 
@@ -46,10 +46,20 @@ def to_ndjson(objects: list[SavedObject]) -> bytes:
     return "".join(json.dumps(each) + "\n" for each in objects).encode()
 
 
-def import_objects(dashboards: OpenSearch, objects: list[SavedObject]) -> None:
-    """`dashboards` is a client whose URL is that of Dashboards or Kibana."""
+def import_objects(dashboards: OpenSearch, objects: list[SavedObject], tenant: str | None = None) -> None:
+    """Import saved objects, replacing those with the same ids.
+
+    Args:
+        dashboards: A client whose URL is that of Dashboards or Kibana.
+        objects: What `saved_objects` returned.
+        tenant: The security plugin's tenant. By default, the user's own choice in Dashboards.
+    """
+    if tenant is not None and not (tenant.strip() and tenant.isprintable() and tenant.isascii()):
+        raise InputError("A tenant's name must be one line of ASCII. Check --tenant, or import the file by hand.")
     body, content_type = encode_multipart_formdata({"file": ("splade.ndjson", to_ndjson(objects))})
     headers = {"content-type": content_type, "osd-xsrf": "true", "kbn-xsrf": "true"}
+    if tenant:
+        headers["securitytenant"] = tenant.strip()
     call, cluster = (
         Call("POST", "/api/saved_objects/_import", body, {"overwrite": "true"}, headers=headers),
         Cluster(dashboards),

@@ -47,7 +47,7 @@ def overview(index: SparseIndex) -> Overview:
         index: The index to look at.
     """
     field, tokenizer = index.field, index.encoder.document_model.tokenizer
-    sample = sampled_documents(index.cluster, index.name, field, _SAMPLE)
+    sample = sampled_documents(index.cluster, index.snapshot, _SAMPLE)
     texts = [field.text(stored.source) for stored, _ in sample]
     sizes = sorted(len(vector) for _, vector in sample) or [0]
     step = _bucket_width(sizes[len(sizes) * 99 // 100])

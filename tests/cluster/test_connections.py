@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import json
 import re
 import ssl
 import subprocess
@@ -83,6 +84,22 @@ def test_secrets_never_show(cli, url, tls, status):
             cli("status", "x", "--url", address, "--insecure", "--api-key", "s3cr3t\nx", status=1),
         ]
     assert not re.search(f"s3cr3t|{b64encode(b'ann:s3cr3t').decode()}", "".join(outputs))
+
+
+@pytest.mark.parametrize(
+    ("status", "key", "said", "shown"),
+    [
+        (403, "Message", "User: anonymous is not authorized to perform: es:ESHttpGet", "perform: es:ESHttpGet"),
+        (403, "message", "The signature does not match.\n\nx-amz-security-token:s3cr3t", "does not match"),
+        (403, "message", "'s3cr3t' not a valid key=value pair in Authorization header: 'Bearer s3cr3t'", "key=value"),
+        (401, "message", "Token expired. Authorization=other-s3cr3t", "Token expired"),
+        (413, "Message", "Request size exceeded 10485760 bytes", "exceeded 10485760"),
+    ],
+)
+def test_a_gateways_own_words_are_shown_without_secrets(cli, url, status, key, said, shown):
+    with proxy(url, lambda _: (status, json.dumps({key: said}).encode())) as address:
+        output = cli("status", "x", "--url", address, "--bearer-token", "s3cr3t", status=1)
+    assert (shown in output, "s3cr3t" in output) == (True, False)
 
 
 def test_certificates_are_verified_by_default(cli, url, tls, works):

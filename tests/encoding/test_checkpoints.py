@@ -169,3 +169,12 @@ def test_a_cached_model_needs_no_network(tmp_path):
     assert job.returncode == 0, errors
     heaviest = json.loads(output)["terms"][0]
     assert heaviest["weight"] == pytest.approx(expected[heaviest["token"]], abs=0.05)
+
+
+def test_a_gte_model_with_code_of_its_own_is_refused(tmp_path):
+    config = json.loads((toys.save(tmp_path) / "config.json").read_text())
+    remote = {"model_type": "new", "auto_map": {"AutoModelForMaskedLM": "modeling.NewForMaskedLM"}}
+    (tmp_path / "config.json").write_text(json.dumps(config | remote))
+    for trusted in (False, True):
+        with pytest.raises(ModelError, match="GTE model"):
+            SpladeEncoder.from_pretrained(tmp_path, trust_remote_code=trusted)

@@ -122,6 +122,18 @@ def test_importing_into_an_imitation_of_dashboards(cli, url, name, objects):
     assert uploads == [objects, objects]
 
 
+@pytest.mark.one_server
+def test_the_tenant_is_sent_and_a_refusal_is_shown(cli, url, name, objects):
+    def dashboards(request):
+        said = f"No permission to write to the tenant {request.headers['securitytenant']}"
+        return 403, json.dumps({"statusCode": 403, "error": "Forbidden", "message": said}).encode()
+
+    with proxy(url, dashboards) as address:
+        command = ["dashboards", name, "--import", address, "--tenant"]
+        assert "write to the tenant sales" in cli(*command, "sales", status=1)
+        assert "one line" in cli(*command, "sales\r\nx: y", status=1)
+
+
 @pytest.mark.server
 @pytest.mark.skipif(not servers.has_docker(), reason="real Dashboards needs a Docker engine")
 def test_importing_into_real_dashboards(cli, encoder):

@@ -59,6 +59,12 @@ def matrix():
     return OPENSEARCH + ELASTICSEARCH if has_docker() else OPENSEARCH
 
 
+@cache
+def modules(url):
+    nodes = connect(url).nodes.info(metric="plugins")["nodes"].values()
+    return {module["name"] for node in nodes for module in node["modules"]}
+
+
 def free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

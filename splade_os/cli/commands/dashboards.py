@@ -11,10 +11,17 @@ from splade_os.cli.terminal import note
 @options.index_name
 @click.option("-o", "--output", type=options.FILE, help="Write the saved objects to this .ndjson file.")
 @click.option("--import", "target", metavar="URL", help="Import them into this Dashboards, with the same credentials.")
+@click.option("--tenant", help="The tenant to import into, such as global. [default: the user's]")
 @options.field
 @options.connection_settings
 def command(
-    *, name: str, output: Path | None, target: str | None, field: str | None, connection: dict[str, Any]
+    *,
+    name: str,
+    output: Path | None,
+    target: str | None,
+    tenant: str | None,
+    field: str | None,
+    connection: dict[str, Any],
 ) -> None:
     """Make a dashboard of the terms of INDEX, for OpenSearch Dashboards or Kibana.
 
@@ -27,11 +34,13 @@ def command(
 
     if not output and not target:
         raise click.UsageError("Give -o FILE or --import URL.")
+    if tenant and not target:
+        raise click.UsageError("--tenant needs --import URL.")
     objects = saved_objects(SparseIndex.open(connect(**connection), name, field=field))
     if output:
         with create(output) as file:
             file.write(to_ndjson(objects))
     if target:
         connection["url"] = target
-        import_objects(connect(**connection), objects)
+        import_objects(connect(**connection), objects, tenant)
         note(f"Imported {len(objects)} objects. Open the dashboard {objects[-1]['attributes']['title']!r}.")

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from splade_os.cluster.bulk.destination import Destination
 from splade_os.cluster.calls import path
-from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.failures import Backoff, from_response
 from splade_os.cluster.responses import Fetched, StoredDocument
 from splade_os.errors import ClusterError, IndexStateError, InputError
@@ -50,14 +49,15 @@ class Change:
     retries: int = 0
 
 
-def fetch(
-    cluster: Cluster, index: str, addresses: Sequence[Change] | Sequence[Document]
-) -> list[StoredDocument | None]:
+def fetch(destination: Destination, addresses: Sequence[Change] | Sequence[Document]) -> list[StoredDocument | None]:
     """The newest state of each document, refreshed or not. One attempt."""
     if not addresses:
         return []
     docs = [{"_id": a.id} | ({"routing": a.routing} if a.routing else {}) for a in addresses]
-    fetched = cluster.send("POST", path(index, "_mget"), {"docs": docs}, into=Fetched).docs
+    # Without this, a rewrite would erase the owner's dense vectors.
+    params = {"_source_exclude_vectors": "false"} if destination.hides_vectors else None
+    url = path(destination.name, "_mget")
+    fetched = destination.cluster.send("POST", url, {"docs": docs}, params=params, into=Fetched).docs
     for document in fetched:
         if document.error and "routing_missing" not in str(document.error):
             raise from_response(None, document.error)
@@ -115,9 +115,7 @@ class Batch:
             self._settle(changes[0], "failed", too_large if error.status == 413 else str(error))
 
     def _plan(self, changes: list[Change]) -> list[tuple[Change, Write]]:
-        stored = iter(
-            fetch(self._cluster, self._destination.name, [change for change in changes if not change.expect_new])
-        )
+        stored = iter(fetch(self._destination, [change for change in changes if not change.expect_new]))
         writes = []
         for change in changes:
             current = None if change.expect_new else next(stored)

@@ -38,6 +38,7 @@ class Destination:
         name: The name that the job was given, if that must keep meaning this index alone.
         routing: The routing of documents that have none of their own.
         has_pipeline: Whether the owner's ingest pipeline runs on the writes. It could read or change the index name.
+        hides_vectors: Whether reads leave dense vectors out unless asked, as from Elasticsearch 9.2.
     """
 
     def __init__(
@@ -49,11 +50,13 @@ class Destination:
         name: str | None = None,
         routing: str | None = None,
         has_pipeline: bool = False,
+        hides_vectors: bool = False,
     ):
         self.cluster = cluster
         self.name = name or index
         self.routing = routing
         self.has_pipeline = has_pipeline
+        self.hides_vectors = hides_vectors
         # A vector that arrives without its mapping becomes one field for each token.
         self.vector_field: str | None = None
         self.may_add_alias = not has_pipeline

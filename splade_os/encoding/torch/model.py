@@ -27,6 +27,12 @@ def load_model(
 ) -> tuple[Any, list[str]]:
     """The model, and the names of the weights that the checkpoint lacks."""
     files, config = tower.files, {"num_labels": num_labels} if num_labels else {}
+    if tower.config.get("model_type") == "new":
+        # It fills its rotary tables when it is constructed, which transformers 5 does without real memory.
+        raise ModelError(
+            f"{files.name} is a GTE model with code of its own, which was written for transformers 4 and cannot be "
+            "trusted to give right vectors under transformers 5. Use doc-v3-distill, or a checkpoint of type gte."
+        )
     files.weights(tower.folder)
     avoid_inherited_threads()
     transformers.logging.disable_progress_bar()

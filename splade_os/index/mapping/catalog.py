@@ -34,9 +34,15 @@ class IndexMapping:
         return dict(schema.mapped_fields(self.mapping))
 
     @cached_property
+    def vector_fields(self) -> set[str]:
+        """The vector fields that this package mapped, whether or not `_meta` still lists them."""
+        names = self.mapping.get("properties", {})
+        return {name for name in names if self.field_type(name) == "rank_features" and schema.stamp_name(name) in names}
+
+    @cached_property
     def our_fields(self) -> set[str]:
-        """Every vector field and stamp, whether or not `_meta` still lists it."""
-        return {key for key in self.mapping.get("properties", {}) if schema.is_ours(key, self.mapping)}
+        """Those fields and their stamps."""
+        return self.vector_fields | set(map(schema.stamp_name, self.vector_fields))
 
     def field_type(self, name: str) -> str | None:
         """The type of the field at this dotted path, or None if it is not mapped."""
@@ -81,7 +87,16 @@ class IndexDetails(NamedTuple):
     @property
     def is_closed(self) -> bool:
         """Whether the index is closed."""
-        return self.settings.get("index.verified_before_close") == "true"
+        return self.is_on("verified_before_close")
+
+    @property
+    def hides_vectors(self) -> bool:
+        """Whether Elasticsearch keeps dense vectors out of `_source`, and rebuilds them only when asked."""
+        return self.is_on("mapping.exclude_source_vectors")
+
+    def is_on(self, setting: str) -> bool:
+        """Whether a setting, named without `index.`, is true."""
+        return self.settings.get(f"index.{setting}") == "true"
 
     @property
     def has_pipeline(self) -> bool:
@@ -100,7 +115,13 @@ def read_details(cluster: Cluster, index: str, alias: str) -> IndexDetails:
 
 def default_field_name(indexes: list[IndexMapping], otherwise: str = schema.DEFAULT_FIELD) -> str:
     """The vector field that serves searches which name none."""
-    return next(filter(None, (index.meta.default for index in indexes)), otherwise)
+    return next(filter(None, (index.meta.default for index in indexes)), None) or stored_name(indexes, otherwise)
+
+
+def stored_name(indexes: list[IndexMapping], name: str) -> str:
+    """The name under which a vector field is mapped. Users may leave out the underscore of a hidden one."""
+    hidden = schema.hidden_name(name)
+    return hidden if any(index.field_type(hidden) == "rank_features" for index in indexes) else name
 
 
 def stored_field(indexes: list[IndexMapping], name: str) -> VectorField | None:
@@ -124,7 +145,7 @@ def check_can_hold(cluster: Cluster, index: IndexMapping, field: VectorField) ->
         problem = f"is of type {kind}, not plain rank_features"
     elif stored := index.meta.fields.get(field.name):
         stored.require_same_vectors(field, index.name)
-    elif schema.is_ours(field.name, index.mapping):
+    elif field.name in index.vector_fields:
         stamped = sample(cluster, index.name, 100, schema.has_stamp(field.name), source=[field.stamp_name])
         if any(not field.stamp(hit.source).get("hash", "").startswith(field.signature) for hit in stamped):
             problem = "has lost its record in _meta, and its vectors were made with another model or other options"
@@ -159,7 +180,7 @@ def register(cluster: Cluster, index: IndexMapping, field: VectorField, default:
         meta.default = meta.default or default
         meta.removed = [name for name in meta.removed if name != field.name]
 
-    if field.name in index.meta.fields and schema.is_ours(field.name, index.mapping):
+    if field.name in index.meta.fields and field.name in index.vector_fields:
         return False
     update_meta(cluster, index.name, add, schema.vector_properties(field.name))
     return True

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError, InputError
 from splade_os.formats.documents import field_names, require_text_fields, usual_text_fields
@@ -25,14 +27,25 @@ def new_snapshot(
         raise InputError("Name at least one text field, and give the vector field another name.")
     cluster.require_supported()
     indexes = catalog.read_indexes(cluster, name, missing_ok=True)
+    field = msgspec.structs.replace(field, name=_safe_name(cluster, indexes, field.name))
     catalog.stored_field(indexes, field.name)
-    return FieldSnapshot(name, indexes, field_encoder, opening or OpenOptions(field.name))
+    opening = replace(opening or OpenOptions(None), field=field.name)
+    return FieldSnapshot(name, indexes, replace(field_encoder, field=field), opening)
+
+
+def _safe_name(cluster: Cluster, indexes: list[IndexMapping], name: str) -> str:
+    """From Elasticsearch 8.7, the owner's queries over all fields would match the vector's tokens."""
+    is_new = not any(index.field_type(name) for index in indexes)
+    server = cluster.server
+    if is_new and server and server.product == "Elasticsearch" and server.is_at_least(8, 7):
+        return schema.hidden_name(name)
+    return catalog.stored_name(indexes, name)
 
 
 def check(cluster: Cluster, snapshot: FieldSnapshot, indexes: list[IndexMapping]) -> None:
     """Raise unless each of these indexes can take the field's vectors."""
     field = snapshot.field
-    if snapshot.is_foreign:
+    if snapshot.foreign:
         raise IndexStateError(f"{field.name!r} has no record in _meta, so it is only read. Use a new --field.")
     snapshot.require_not_removed(indexes)
     catalog.stored_field(indexes, field.name)

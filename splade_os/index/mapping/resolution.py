@@ -37,7 +37,7 @@ def resolve_field(
         runtime: Where to load the model, if it has to be loaded.
         origin: What a vector file records, if the job reads one.
     """
-    field = field or catalog.default_field_name(indexes)
+    field = catalog.stored_name(indexes, field) if field else catalog.default_field_name(indexes)
     stored = catalog.stored_field(indexes, field)
     in_file = VectorField(field, origin.text_fields, origin.config) if origin else None
     if stored and in_file:

@@ -163,9 +163,14 @@ def stamp_name(field: str) -> str:
     return f"_{field}"
 
 
+def hidden_name(field: str) -> str:
+    """The field's name on a server whose fieldless queries would match a vector. They pass over an underscore."""
+    return f"_{field.removeprefix('_')}"
+
+
 def terms_name(field: str) -> str:
     """The field under which Dashboards shows a vector's top terms."""
-    return f"{field}_terms"
+    return f"{field.removeprefix('_')}_terms"
 
 
 def has_stamp(field: str) -> dict[str, Any]:
@@ -175,7 +180,7 @@ def has_stamp(field: str) -> dict[str, Any]:
 
 def check_field_name(name: str) -> None:
     """Raise unless the name can be used for a vector field."""
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,99}", name):
+    if not re.fullmatch(r"_?[A-Za-z][A-Za-z0-9_-]{0,99}", name):
         raise InputError(
             f"{name!r} cannot name a vector field. Start with a letter; then use letters, digits, _ and -."
         )
@@ -206,13 +211,6 @@ def mapped_fields(mapping: dict[str, Any], prefix: str = "") -> Iterator[tuple[s
     for name, definition in mapping.get("properties", {}).items():
         yield f"{prefix}{name}", definition
         yield from mapped_fields(definition, f"{prefix}{name}.")
-
-
-def is_ours(key: str, mapping: dict[str, Any]) -> bool:
-    """Whether a top-level field is a vector or a stamp, even one that `_meta` no longer lists."""
-    name = key.removeprefix("_")
-    properties = mapping.get("properties", {})
-    return properties.get(name, {}).get("type") == "rank_features" and stamp_name(name) in properties
 
 
 def source_bytes(source: Source) -> bytes:

@@ -4,14 +4,19 @@ import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 
+from splade_os.cluster.cluster import Cluster
+from splade_os.cluster.responses import Source
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import IndexStateError
 from splade_os.index.mapping import catalog, schema
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.field_encoder import FieldEncoder
+from splade_os.index.mapping.foreign import ForeignField
 from splade_os.index.mapping.schema import VectorField
+from splade_os.index.queries import Clause, Filter, sparse_query
 from splade_os.index.search.plans import Plan
+from splade_os.vectors import Vector
 
 # How long a search or a backfill may go on with what it last read of `_meta`.
 REREAD_SECONDS = 5.0
@@ -36,12 +41,15 @@ class FieldSnapshot:
     indexes: list[IndexMapping]
     field_encoder: FieldEncoder
     opening: OpenOptions
-    # Another tool's field, which has no record and is only read.
-    is_foreign: bool = False
+    # Set for another tool's field, which has no record.
+    foreign: ForeignField | None = None
 
     @classmethod
-    def stored(cls, name: str, indexes: list[IndexMapping], opening: OpenOptions) -> "FieldSnapshot":
+    def read(cls, cluster: Cluster, name: str, opening: OpenOptions) -> "FieldSnapshot":
         """The field as `_meta` records it, or another tool's field if `opening` names its model."""
+        indexes = catalog.read_indexes(cluster, name)
+        if opening.field:
+            opening = dataclasses.replace(opening, field=catalog.stored_name(indexes, opening.field))
         wanted = opening.field or catalog.default_field_name(indexes)
         for index in indexes:
             if (kind := index.field_type(wanted)) not in (None, "rank_features"):
@@ -50,11 +58,12 @@ class FieldSnapshot:
                 )
         if record := catalog.stored_field(indexes, wanted):
             return cls(name, indexes, FieldEncoder.stored(record, opening.model, opening.runtime), opening)
-        if not opening.model or not any(index.field_type(wanted) for index in indexes):
+        mapped = [index for index in indexes if index.field_type(wanted)]
+        if not opening.model or not mapped:
             raise no_such_field(indexes, name, wanted)
         encoder = SpladeEncoder.from_pretrained(opening.model, **dataclasses.asdict(opening.runtime))
         field_encoder = FieldEncoder(VectorField(wanted, ["*"], encoder.config), lambda: encoder)
-        return cls(name, indexes, field_encoder, opening, is_foreign=True)
+        return cls(name, indexes, field_encoder, opening, ForeignField.find(cluster, mapped[0], name, wanted))
 
     def updated(self, indexes: list[IndexMapping]) -> "FieldSnapshot":
         """Follows a switch of the default field. Mappings that have no record of the field change nothing."""
@@ -72,6 +81,16 @@ class FieldSnapshot:
         """Raise if `remove` has taken the field out of these mappings since this snapshot was made."""
         if self.record and any(self.field.name in index.meta.removed for index in indexes):
             raise no_such_field(indexes, self.name, self.field.name)
+
+    def sparse_query(self, vector: Vector, filter: Filter = None) -> Clause:
+        """The dot product of `vector` with this field, for documents that pass the filter."""
+        return self.foreign.query(vector, filter) if self.foreign else sparse_query(vector, self.field.name, filter)
+
+    def stored_vectors(self, source: Source) -> list[Vector]:
+        """A document's vectors in this field: none or one, or one for each chunk of another tool's field."""
+        if self.foreign:
+            return list(self.foreign.vectors(source))
+        return [] if (vector := self.field.vector(source)) is None else [vector]
 
     @property
     def field(self) -> VectorField:

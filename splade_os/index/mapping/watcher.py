@@ -38,7 +38,7 @@ class FieldWatcher:
         seconds = snapshots.REREAD_SECONDS
         if is_urgent or self._problem:
             seconds = min(seconds, _URGENT_REREAD_SECONDS)
-        is_installed = self.snapshot.record or self.snapshot.is_foreign
+        is_installed = self.snapshot.record or self.snapshot.foreign
         if not is_installed or time.monotonic() - self._read_at <= seconds:
             return False
         self._read_at = time.monotonic()
@@ -78,12 +78,12 @@ class FieldWatcher:
         snapshot = self.snapshot = self.snapshot.updated(indexes)
         snapshot.require_not_removed(indexes)
         # A `_meta` that was overwritten changes nothing, but another index must say which model it holds.
-        is_unknown = has_moved and not snapshot.is_foreign and not catalog.stored_field(indexes, snapshot.field.name)
+        is_unknown = has_moved and not snapshot.foreign and not catalog.stored_field(indexes, snapshot.field.name)
         if is_unknown or len(self._lacking(indexes)) == len(indexes):
             raise no_such_field(indexes, snapshot.name, snapshot.field.name)
         self._indexes = indexes
         self._expects_vectors |= has_moved
-        if not snapshot.is_foreign:
+        if not snapshot.foreign:
             self._require_vectors(cluster)
 
     def _require_vectors(self, cluster: Cluster) -> None:

@@ -14,7 +14,6 @@ from splade_os.index.queries import (
     highlighting,
     planned_request,
     search_request,
-    sparse_query,
 )
 from splade_os.index.search import plans
 from splade_os.index.search.fusion import fuse
@@ -74,9 +73,7 @@ class Search:
 
     def _exact(self) -> list[Body]:
         options = self._options
-        clauses = (
-            [] if options.mode == "bm25" else [sparse_query(self._vector, self._snapshot.field.name, options.filter)]
-        )
+        clauses = [] if options.mode == "bm25" else [self._snapshot.sparse_query(self._vector, options.filter)]
         if options.mode != "sparse":
             clauses.append(self._lexical())
         page = (max(FUSION_DEPTH, options.offset + options.k), 0) if len(clauses) > 1 else (options.k, options.offset)
@@ -93,6 +90,8 @@ class Search:
         options = self._options
         if options.fields is not None:
             body["_source"] = list(options.fields) or False
+        elif "." in self._snapshot.field.name:
+            body["_source"] = {"excludes": [self._snapshot.field.name]}
         if options.sort:
             body |= {"sort": options.sort, "track_scores": True}
         if options.highlight:

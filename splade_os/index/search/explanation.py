@@ -11,8 +11,8 @@ from splade_os.cluster.responses import StoredDocument
 from splade_os.encoding.expansion import Span, Term, shade, trace
 from splade_os.errors import InputError, ModelUnavailableError
 from splade_os.index.mapping.snapshot import FieldSnapshot
-from splade_os.index.queries import kept_terms, sparse_query
-from splade_os.vectors import Vector, heaviest, unescape
+from splade_os.index.queries import kept_terms
+from splade_os.vectors import Vector, dot, heaviest, unescape
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,8 @@ def explain(cluster: Cluster, snapshot: FieldSnapshot, query: str, vector: Vecto
     only = {"ids": {"values": [document_id]}}
     query_vector = unescape(kept_terms(vector, only))
     stored = _scored_document(cluster, snapshot, query_vector, only)
-    text, document_vector = field.text(stored.source), field.vector(stored.source) or {}
+    text, vectors = field.text(stored.source), snapshot.stored_vectors(stored.source)
+    document_vector = max(vectors, key=lambda each: dot(query_vector, each), default={})
     shared = {token: as_stored(document_vector[token]) for token in query_vector if token in document_vector}
     query_side = trace(
         encoder.query_model, field.config, query, {token: query_vector[token] for token in shared}, bool(query)
@@ -127,7 +128,7 @@ def as_stored(weight: float) -> float:
 
 def _scored_document(cluster: Cluster, snapshot: FieldSnapshot, vector: Vector, only: dict[str, Any]) -> StoredDocument:
     """By a search, so that routing and aliases need no thought."""
-    clause = sparse_query(vector, snapshot.field.name)
+    clause = snapshot.sparse_query(vector)
     body = {"query": {"bool": {"filter": only, "should": clause}}, "size": 2}
     found = cluster.search_all(snapshot.name, [body])[0].docs
     if not found:
@@ -145,6 +146,8 @@ def _notes(
     notes = [f"The text has changed since its vector was made. {backfill}"] if state == "stale" else []
     if not query_vector:
         return [*notes, "No match: the query has no terms that the model knows."]
+    if not document_vector and snapshot.foreign:
+        return [f"No match: it has no vector in {field.name!r}."]
     if not document_vector:
         causes = {
             "missing": f"it has no vector yet. {backfill}",

@@ -88,8 +88,8 @@ def tune(
         query_mode: The query mode that the plan is for. If None, the index's.
         dry_run: Measure, but store nothing.
     """
-    sample = sampled_documents(cluster, snapshot.name, snapshot.field, _SAMPLED_DOCUMENTS)
-    if not sample or snapshot.is_foreign:
+    sample = sampled_documents(cluster, snapshot, _SAMPLED_DOCUMENTS)
+    if not sample or snapshot.foreign:
         raise InputError(f"{snapshot.name} has no vectors of this package to tune on. Index or backfill it first.")
     rng = random.Random(0)
     pool = list(queries if queries is not None else _pseudo_queries(snapshot, sample, rng))

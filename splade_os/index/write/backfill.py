@@ -15,6 +15,7 @@ from splade_os.index.mapping import catalog, installation
 from splade_os.index.mapping.schema import VectorField
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.write.context import WriteContext
+from splade_os.index.write.preflight import check_can_map
 from splade_os.index.write.rewrites import Rewriter
 from splade_os.index.write.rounds import ScanRounds, address_of, rewrite_of
 
@@ -44,9 +45,11 @@ class Backfill:
         cluster = self._context.cluster
         indexes = catalog.read_indexes(cluster, self._context.index)
         catalog.stored_field(indexes, self._snapshot.field.name)
-        writable = [rewriter.index for rewriter in self._rounds.check(indexes)]
-        installation.check(cluster, self._snapshot, writable)
+        rewriters = self._rounds.check(indexes)
+        installation.check(cluster, self._snapshot, [rewriter.index for rewriter in rewriters])
         installation.check_text_fields(cluster, self._snapshot, indexes)
+        for rewriter in rewriters:
+            check_can_map(cluster, rewriter, self._snapshot.field.name)
 
     def install(self) -> FieldSnapshot:
         """Add the field to the mappings."""

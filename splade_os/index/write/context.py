@@ -45,4 +45,4 @@ class WriteContext:
         check_rewritable(self.cluster, index, details)
         # A data stream takes no external versions, from its owner or from us.
         guard = self._guard if self.versioning == "keep" and not details.is_in_data_stream else None
-        return Rewriter(index, destination, guard)
+        return Rewriter(index, details, destination, guard)

@@ -76,6 +76,7 @@ class Ingest:
             name=context.index,
             routing=details.alias.get("index_routing"),
             has_pipeline=details.has_pipeline,
+            hides_vectors=details.hides_vectors,
         )
         self._destination.vector_field = field.name
         self._started_empty = context.cluster.count(context.index) == 0
@@ -149,9 +150,7 @@ class Ingest:
         for chunk in chunks(documents, _LOOKUP_DOCUMENTS, _LOOKUP_BYTES, lambda incoming: incoming.size):
             wanted = [incoming for incoming in chunk if incoming.text_to_encode]
             addresses = [incoming.document for incoming in wanted]
-            found = self._context.cluster.retrying(
-                partial(fetch, self._context.cluster, self._context.index, addresses)
-            )
+            found = self._context.cluster.retrying(partial(fetch, self._destination, addresses))
             for incoming, stored in zip(wanted, found, strict=True):
                 incoming.expect_new = stored is None
                 if stored and self._field.state(stored.source, incoming.text) == "current":

@@ -38,7 +38,7 @@ def remove_vectors(context: WriteContext, field: str | None) -> None:
     """Strike the field from `_meta`, then take its vector and stamp out of every document."""
     indexes = catalog.read_indexes(context.cluster, context.index)
     field = _field_to_remove(indexes, context.index, field)
-    indexes = [index for index in indexes if field in index.our_fields]
+    indexes = [index for index in indexes if field in index.vector_fields]
     keys = (field, schema.stamp_name(field))
 
     def plan(rewriter: Rewriter, stored: StoredDocument | None) -> Write | Status:
@@ -65,8 +65,8 @@ def remove_vectors(context: WriteContext, field: str | None) -> None:
 
 
 def _field_to_remove(indexes: list[IndexMapping], name: str, requested: str | None) -> str:
-    ours = sorted({key for index in indexes for key in index.our_fields if key[0] != "_"})
-    field = requested or (ours[0] if len(ours) == 1 else None)
+    ours = sorted({key for index in indexes for key in index.vector_fields})
+    field = catalog.stored_name(indexes, requested) if requested else ours[0] if len(ours) == 1 else None
     if field is None or field not in ours:
         raise IndexStateError(
             f"Name the field to remove with --field. The vector fields of {name}: {', '.join(ours) or 'none'}."

@@ -2,16 +2,17 @@
 
 import uuid
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from splade_os.cluster.bulk.batch import Write
 from splade_os.cluster.bulk.destination import Destination
 from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import Source, StoredDocument
-from splade_os.errors import ClusterError, IndexStateError, WriteBlockedError
+from splade_os.errors import ClusterError, IndexStateError, InputError, WriteBlockedError
 from splade_os.index.mapping.catalog import IndexDetails, IndexMapping
 from splade_os.index.mapping.schema import source_bytes
+from splade_os.index.write.round_trip import altered_vector, round_trip_problem
 from splade_os.index.write.version_guard import VersionGuard
 
 Versioning = Literal["keep", "internal"]
@@ -24,11 +25,14 @@ class Rewriter:
     """Builds the rewrites of one index. Without a `guard`, each raises the document's `_version` by one."""
 
     index: IndexMapping
+    details: IndexDetails
     destination: Destination
     guard: VersionGuard | None
 
     def rewrite(self, stored: StoredDocument, source: Source) -> Write:
         """A write that loses to any change made since `stored` was read."""
+        if problem := altered_vector(self.index, self.details, stored.source):
+            raise InputError(f"The {problem}")
         if self.guard is None:
             # The document went through the default pipeline when its owner wrote it.
             return Write(source_bytes(source), stored, pipeline="_none")
@@ -42,54 +46,15 @@ def check_rewritable(cluster: Cluster, index: IndexMapping, details: IndexDetail
     refusal = f"The documents of {index.name} cannot be rewritten safely, and were left as they are"
     if block := _write_block(details):
         raise WriteBlockedError(f"{refusal}: {block}")
-    problem = _source_problem(index, details.settings) or _pipeline_problem(details.settings)
-    if problem := problem or _security_problem(cluster, index.name):
+    if problem := round_trip_problem(cluster, index, details) or _security_problem(cluster, index.name):
         raise IndexStateError(f"{refusal}: {problem}")
 
 
-def _source_problem(index: IndexMapping, settings: dict[str, Any]) -> str | None:
-    source = index.mapping.get("_source", {})
-    types = {definition.get("type") for definition in index.fields.values()}
-    mode = str(source.get("mode") or settings.get("index.mapping.source.mode")).lower()
-
-    def is_on(name: str) -> bool:
-        return settings.get(f"index.{name}") == "true"
-
-    if source.get("enabled") is False or mode == "disabled":
-        state = "disabled"
-    elif source.get("includes") or source.get("excludes"):
-        state = "filtered"
-    elif mode == "synthetic" or settings.get("index.mode") in ("logsdb", "time_series"):
-        state = "synthetic"
-    elif (
-        is_on("derived_source.enabled")
-        or (is_on("knn.derived_source.enabled") and "knn_vector" in types)
-        or (is_on("mapping.exclude_source_vectors") and types & {"dense_vector", "sparse_vector", "rank_vectors"})
-        or "semantic_text" in types
-    ):
-        state = "derived"
-    else:
-        return None
-    return (
-        f"its _source is {state}, so fields could be lost or altered. Index the original documents into an "
-        "index that keeps its whole _source."
-    )
-
-
 def _write_block(details: IndexDetails) -> str | None:
-    if blocks := [name for name in _BLOCKS if details.settings.get(f"index.{name}") == "true"]:
+    if blocks := [name for name in _BLOCKS if details.is_on(name)]:
         return f"it has a write block (index.{blocks[0]}). Lift the block, or leave this index out."
     if details.is_closed:
         return "it is closed. Open it, or leave this index out."
-    return None
-
-
-def _pipeline_problem(settings: dict[str, Any]) -> str | None:
-    if (pipeline := settings.get("index.final_pipeline", "_none")) != "_none":
-        return (
-            f"its final pipeline {pipeline!r} would run on them again. Make it the default pipeline, "
-            "or add vectors in the owner's write path with SparseIndex.enrich."
-        )
     return None
 
 
@@ -104,8 +69,8 @@ def _security_problem(cluster: Cluster, index: str) -> str | None:
     except ClusterError as error:
         if "FLS" in str(error) or "level security" in str(error):
             return (
-                "field-level or document-level security hides data from this user, and a rewrite would drop "
-                "it. Use credentials that see whole documents."
+                "field-level security, document-level security or masking hides data from this user, and a "
+                "rewrite would drop it. Use credentials that see whole documents."
             )
         if error.status not in (400, 404):
             raise

@@ -18,6 +18,7 @@ from splade_os.index.mapping import catalog
 from splade_os.index.mapping import snapshot as snapshots
 from splade_os.index.mapping.catalog import IndexDetails, IndexMapping
 from splade_os.index.write.context import WriteContext
+from splade_os.index.write.preflight import check_can_rewrite
 from splade_os.index.write.rewrites import Rewriter
 
 log = logging.getLogger(__name__)
@@ -167,7 +168,7 @@ class ScanRounds:
                 raise IndexStateError(REPLACED.format(index.name))
             scanned = None
         if scanned is None:
-            destination = Destination(context.cluster, index.name, details.uuid)
+            destination = Destination(context.cluster, index.name, details.uuid, hides_vectors=details.hides_vectors)
             destination.may_add_alias = not (context.dry_run or details.is_in_data_stream)
             scanned = self._indexes[index.name] = _Scanned(index, details, destination)
         scanned.index, scanned.details, scanned.rewriter = index, details, None
@@ -184,6 +185,7 @@ class ScanRounds:
         if scanned.scanner is None:
             scanner = self._scanner(scanned)
             scanner.check()
+            check_can_rewrite(rewriter)
             scanned.scanner = scanner
         if rewriter.guard:
             rewriter.guard.check(index, scanned.destination)

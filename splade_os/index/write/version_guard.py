@@ -97,7 +97,7 @@ class VersionGuard:
 
     def _drops_type(self) -> bool:
         server = self._cluster.server
-        return not server or server.product == "Elasticsearch" or server.version < (2,)
+        return not server or server.product == "Elasticsearch" or not server.is_at_least(2)
 
     def _problem(self, pipeline: str) -> str | None:
         """Why the pipeline cannot be had. It is installed if it is missing or does not work."""

@@ -9,6 +9,7 @@ import msgspec
 import torch
 
 from splade_os.encoding.checkpoint.layout import Tower, read_checkpoint
+from splade_os.encoding.config import NO_PRUNING
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime, best_device
 from splade_os.training.data.dataset import TrainingData
@@ -79,10 +80,12 @@ def validate(model: Location, data: TrainingData, settings: Settings, runtime: R
 def load_base(model: Location | SpladeEncoder, settings: Settings, runtime: Runtime) -> SpladeEncoder:
     """Load the model to start from, set up for the recipe. Its activation and any table of query weights are kept."""
     if isinstance(model, SpladeEncoder):
-        options = model.config.options({"prune": None})
+        options = model.config.options({})
     else:
         options = {"model": model, "query_mode": read_checkpoint(model).query_mode}
-    options |= {"truncate": True} | ({"max_length": settings.max_length} if settings.max_length else {})
+    options |= {"truncate": True, "prune": NO_PRUNING} | (
+        {"max_length": settings.max_length} if settings.max_length else {}
+    )
     mode = options["query_mode"]
     changes: dict[str | None, dict[str, Any]] = {
         None: {},

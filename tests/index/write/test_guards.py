@@ -15,6 +15,7 @@ from tests.support.jobs import PETS, backfilled, before_write, corpus, is_write,
 from tests.support.proxy import RESET, error, proxy
 
 PIPELINE = "splade-os-keep-version"
+needs_pipelines = pytest.mark.needs("ingest-common", "lang-painless")
 
 
 def raw_document(client, name, key):
@@ -47,6 +48,7 @@ def test_a_write_that_arrives_after_deletes_are_forgotten_revives_nothing(client
     assert sources(client, name) == {}
 
 
+@needs_pipelines
 def test_an_owners_write_or_delete_at_the_same_version_wins(client, url, name, encoder):
     same = {"version": 1, "version_type": "external_gte"}
 
@@ -123,6 +125,7 @@ NUMBERS = ["1.10", "2.5", "-0.0", "100.0", "12345678.50", "0.00012", "0.12345678
     ],
     ids=str,
 )
+@needs_pipelines
 def test_a_number_keeps_its_digits_unless_the_index_reads_it_as_a_number(client, name, encoder, definition):
     inner = {"properties": {"n": definition} if definition else {}}
     properties = {"text": {"type": "text"}, "copy": {"type": "keyword"}, "deep": inner}
@@ -138,6 +141,7 @@ def test_a_number_keeps_its_digits_unless_the_index_reads_it_as_a_number(client,
     assert index.count_missing() == 0
 
 
+@needs_pipelines
 def test_a_number_that_the_index_reads_as_one_keeps_its_value(client, name, encoder):
     owned_index(client, name, {}, {"properties": {"n": {"type": "double", "ignore_malformed": True}}})
     numbers = [*NUMBERS, "1e2", "1e-05", "2e23", "0.30000000000000004", "9007199254740993.0"]
@@ -149,6 +153,7 @@ def test_a_number_that_the_index_reads_as_one_keeps_its_value(client, name, enco
 
 
 @pytest.mark.parametrize(("rest", "cause"), [('"code": 1e2', "spelling"), ('"_version_type": "a"', "would drop")])
+@needs_pipelines
 def test_a_document_that_no_pipeline_can_keep_fails_alone(client, name, encoder, rest, cause):
     owned_index(client, name, {}, {"properties": {"code": {"type": "keyword"}}})
     client.index(index=name, id="odd", body=(body := f'{{"text": "cats", {rest}}}'), refresh=True)
@@ -190,6 +195,7 @@ def altered(pattern, replacement=b""):
     ],
     ids=["denied", "no ingest node", "no processor", "no version", "not run", "no sequence number"],
 )
+@needs_pipelines
 def test_a_job_stops_before_writing_unless_both_guards_hold(cli, client, url, name, toy, server):
     client.ingest.delete_pipeline(id=PIPELINE, ignore=404)
     owned_index(client, name, PETS)
@@ -205,6 +211,7 @@ def test_a_job_stops_before_writing_unless_both_guards_hold(cli, client, url, na
         )
 
 
+@needs_pipelines
 def test_ready_vectors_have_the_same_choice(cli, client, url, name, toy, tmp_path):
     client.ingest.delete_pipeline(id=PIPELINE, ignore=404)
     owned_index(client, name, PETS)
@@ -215,6 +222,7 @@ def test_ready_vectors_have_the_same_choice(cli, client, url, name, toy, tmp_pat
         assert cli(*command, "--url", address, "--versioning", "internal", "--json")["written"] == 1
 
 
+@needs_pipelines
 def test_a_pipeline_that_an_administrator_installed_needs_no_permission(client, url, name, encoder):
     owned_index(client, name, PETS)
     index, _ = backfilled(client, name, encoder)
@@ -224,6 +232,7 @@ def test_a_pipeline_that_an_administrator_installed_needs_no_permission(client, 
     assert (versions(client, name)["1"], index.count_missing()) == (2, 0)
 
 
+@needs_pipelines
 def test_a_dry_run_installs_no_pipeline_but_knows_whether_it_could(cli, client, url, name, toy):
     client.ingest.delete_pipeline(id=PIPELINE, ignore=404)
     owned_index(client, name, PETS)
@@ -235,6 +244,7 @@ def test_a_dry_run_installs_no_pipeline_but_knows_whether_it_could(cli, client, 
 
 
 @pytest.mark.parametrize("processors", [None, [{"remove": {"field": "_ignored"}}]], ids=["deleted", "changed"])
+@needs_pipelines
 def test_a_pipeline_that_breaks_during_a_job_stops_it(client, url, name, encoder, small_batches, processors):
     def break_it():
         client.ingest.delete_pipeline(id=PIPELINE)

@@ -4,8 +4,11 @@ import pandas as pd
 import pytest
 
 from splade_os import SparseIndex, SpladeEncoder
+from splade_os.encoding.checkpoint.files import ModelFiles
+from splade_os.encoding.config import DEFAULT_MODEL
 from splade_os.errors import IndexStateError
 from tests.support.indexes import ids, jsonl, own_fields, owned_index, read_jsonl, sources
+from tests.support.proxy import proxy
 
 DOCUMENTS = [
     {"id": "a", "title": "cats", "text": "the small cats", "year": 2020},
@@ -145,3 +148,56 @@ def test_a_newer_format_is_refused(client, name):
     owned_index(client, name, {}, {"_meta": {"splade_os": {"format": 99}}})
     with pytest.raises(IndexStateError, match="newer splade-os"):
         SparseIndex.open(client, name)
+
+
+def test_a_new_field_is_hidden_from_the_fieldless_queries_of_recent_elasticsearch(
+    cli, client, url, name, toy, other_toy, quick_rereads
+):
+    """The proxy only names the product. Users go on saying `splade` and `next`."""
+    root = 200, b'{"version": {"number": "8.7.0", "build_flavor": "default"}}'
+    owned_index(client, name, documents := {"1": {"text": "cats"}, "2": {"text": "dogs"}})
+    cli("backfill", name, "--model", toy, "--field", "older")
+    with proxy(url, lambda request: root if request.path == "/" else request.forward()) as address:
+        at = ["--url", address]
+        assert cli("backfill", name, "--field", "older", "--json", *at)["unchanged"] == 2
+        for _ in range(2):
+            cli("backfill", name, "--model", other_toy, "--field", "next", *at)
+        cli("switch", name, "next", *at)
+        assert [each["field"] for each in cli("status", name, "--json", *at)["fields"]] == ["_next", "older"]
+        for options in ([], ["--field", "next"], ["--field", "_next"]):
+            (hit,) = cli("search", name, "cats", "-k", 1, "--json", *options, *at)["hits"]
+            assert (hit["id"], hit["source"]) == ("1", documents["1"])
+        assert "next_terms.literal" in client.field_caps(index=name, fields="*")["fields"]
+        for field in ("older", "next"):
+            cli("remove", name, "--field", field, *at)
+    assert sources(client, name) == documents
+
+
+def test_the_default_model_prunes_new_fields_as_its_publisher_does(cli, client, name, toy, monkeypatch):
+    def pruning(field):
+        return SparseIndex.open(client, name, field=field).field.config.prune
+
+    monkeypatch.setattr(ModelFiles, "_snapshot", lambda _: toy)
+    owned_index(client, name, {"1": {"text": "the small cats of the old castle"}})
+    cli("backfill", name, "--prune", "none")
+    cli("backfill", name, "--field", "new")
+    whole, pruned = (sources(client, name)["1"][field] for field in ("splade", "new"))
+    assert pruned == {token: weight for token, weight in whole.items() if weight >= 0.1 * max(whole.values())} != whole
+    # A field that exists keeps its own setting, however the model is named.
+    assert cli("backfill", name, "--model", DEFAULT_MODEL, "--json")["unchanged"] == 1
+    assert SparseIndex.create(client, name, SpladeEncoder.from_pretrained()).backfill().unchanged == 1
+    assert (pruning("splade"), pruning("new")) == (None, "max_ratio:0.1")
+
+
+@pytest.mark.parametrize("kind", ["object", "nested"])
+def test_another_tools_field_at_a_dotted_path(cli, client, name, toy, kind):
+    """Without the plugin nothing can match a token with a dot, and the explanation agrees."""
+    mappings = {"properties": {"chunks": {"type": kind, "properties": {"tokens": {"type": "rank_features"}}}}}
+    chunks = [{"tokens": {"cats": 2.0, ".": 1.0}}, {"tokens": {"dogs": 0.5}}][: 2 if kind == "nested" else 1]
+    owned_index(client, name, {"1": {"n": 1, "chunks": chunks}}, mappings)
+    index = SparseIndex.open(client, name, field="chunks.tokens", model=toy)
+    (hit,) = index.search("cats. dogs", query_mode="terms", filter={"term": {"n": 1}})
+    explanation = index.explain("cats. dogs", "1", query_mode="terms")
+    assert (hit.score, "tokens" in str(hit.source)) == (2, False)
+    assert ([(term.token, term.contribution) for term in explanation.terms], explanation.notes) == ([("cats", 2)], [])
+    assert cli("inspect", name, "--field", "chunks.tokens", "--model", toy, "--json")["longest_postings"]["cats"]

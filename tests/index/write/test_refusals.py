@@ -7,11 +7,20 @@ from opensearchpy import RequestError
 
 from splade_os import SparseIndex, SpladeEncoder
 from splade_os.errors import IndexStateError
+from splade_os.index.mapping.schema import vector_properties
 from tests.support.indexes import owned_index, sources
 from tests.support.proxy import error, proxy
 
 CATS = {"1": {"text": "cats"}}
 TEXT = {"properties": {"text": {"type": "text"}}}
+
+
+def answering_with(old, new):
+    def intercept(request):
+        status, body = request.forward()
+        return status, body.replace(old.encode(), new.encode())
+
+    return intercept
 
 
 @pytest.fixture
@@ -91,20 +100,44 @@ def test_create_checks_an_index_that_has_documents(client, name, encoder):
     ],
 )
 def test_field_level_security(client, url, name, refused, answer):
-    """The node has no security plugin, so the proxy answers as each product's does."""
+    """The proxy answers as each product does. tests/servers/test_security.py has the real plugin."""
     owned_index(client, f"{name}-b", CATS)
     with proxy(url, lambda request: answer if "_update" in request.path else request.forward()) as address:
         assert "field-level" in refused("--url", address)
 
 
-def test_a_synthetic_source(client, url, name, refused):
-    def intercept(request):
-        status, body = request.forward()
-        return status, body.replace(b'"index.uuid"', b'"index.mapping.source.mode":"SYNTHETIC","index.uuid"')
-
+@pytest.mark.parametrize(
+    ("before", "inserted", "cause"),
+    [
+        ('"index.uuid"', '"index.mapping.source.mode":"SYNTHETIC"', "synthetic"),
+        ('"index.uuid"', '"index.mapping.source.mode":"COLUMNAR_STORED"', "columnar_stored"),
+        ('"index.uuid"', '"index.disable_sequence_numbers":"true"', "no sequence numbers"),
+        ('"text":{"type"', '"meaning":{"type":"semantic","model_id":"m"}', "skip_existing_embedding"),
+        ('"text":{"type"', '"meaning":{"type":"semantic_text"}', "run its model again"),
+    ],
+)
+def test_features_of_servers_that_cannot_be_run(client, url, name, refused, before, inserted, cause):
     owned_index(client, f"{name}-b", CATS)
-    with proxy(url, intercept) as address:
-        assert "synthetic" in refused("--url", address)
+    with proxy(url, answering_with(before, f"{inserted},{before}")) as address:
+        assert cause in refused("--url", address)
+
+
+def test_a_semantic_field_that_keeps_its_embeddings(cli, client, url, name, toy):
+    field = '"meaning":{"type":"semantic","model_id":"m","skip_existing_embedding":true}'
+    owned_index(client, name, CATS)
+    with proxy(url, answering_with('"text":{"type"', f'{field},"text":{{"type"')) as address:
+        assert cli("backfill", name, "--model", toy, "--url", address, "--json")["written"] == 1
+
+
+@pytest.mark.parametrize("options", [["--dry-run"], []], ids=str)
+def test_the_field_limit(cli, client, name, toy, options):
+    """The owner's `text`, `text.keyword`, `deep` and `deep.n` count, and so do our ten."""
+    owned_index(client, name, {"1": {"text": "cats", "deep": {"n": 1}}}, **{"mapping.total_fields.limit": 13})
+    with pytest.raises(RequestError, match="Limit of total fields"):
+        client.indices.put_mapping(index=name, body={"properties": vector_properties()})
+    assert "Raise that setting to 14" in cli("backfill", name, "--model", toy, *options, status=1)
+    client.indices.put_settings(index=name, body={"mapping.total_fields.limit": 14})
+    cli("backfill", name, "--model", toy, *options)
 
 
 def test_an_old_elasticsearch(client, url, name, refused):

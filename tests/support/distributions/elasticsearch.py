@@ -8,6 +8,8 @@ import shutil
 from functools import partial
 from typing import NamedTuple
 
+from splade_os.cluster.cluster import Cluster
+from splade_os.cluster.connection import connect
 from splade_os.cluster.local import DEFAULT_VERSION, Installation, install
 from tests.support.distributions.maven import assembled
 from tests.support.nodes import Node
@@ -51,6 +53,13 @@ class ElasticsearchNode(Node):
         artifacts = [_zip(version), *(each for name in modules for each in _jars(name, version))]
         home = assembled(f"elasticsearch-{version}", artifacts, partial(_assemble, version, modules))
         return Installation(home, install(DEFAULT_VERSION).java_home, "elasticsearch")
+
+    def _check_ready(self):
+        """Every complete distribution has the `english` analyzer. A template stands in for it."""
+        super()._check_ready()
+        analysis = {"analyzer": {"english": {"type": "standard", "stopwords": "_english_"}}}
+        template = {"index_patterns": ["*"], "settings": {"analysis": analysis}}
+        Cluster(connect(self.url)).send("PUT", "/_template/english", template)
 
     def _launcher(self, installation, work):
         return installation.home / "bin/elasticsearch", {
