@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from splade_os.formats.triples import Triple, read_triples, write_triples
     from splade_os.index.async_index import AsyncSparseIndex
     from splade_os.index.search.explanation import Explanation
-    from splade_os.index.search.hits import Hit
+    from splade_os.index.search.hits import Hit, Hits
     from splade_os.index.sparse_index import SparseIndex
     from splade_os.inspection.overview import overview
     from splade_os.training.adapt import adapt
@@ -31,6 +31,7 @@ __all__ = [
     "Corpus",
     "Explanation",
     "Hit",
+    "Hits",
     "IndexStateError",
     "InputError",
     "ModelError",
@@ -70,7 +71,7 @@ _EXPORTS = {
     "formats.triples": ["Triple", "read_triples", "write_triples"],
     "index.async_index": ["AsyncSparseIndex"],
     "index.search.explanation": ["Explanation"],
-    "index.search.hits": ["Hit"],
+    "index.search.hits": ["Hit", "Hits"],
     "index.sparse_index": ["SparseIndex"],
     "inspection.overview": ["overview"],
     "training.adapt": ["adapt"],

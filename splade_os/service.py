@@ -1,20 +1,23 @@
 """An HTTP service that turns text into a query clause or a term-weight map. It returns no documents."""
 
 import json
-from typing import Any
+from collections.abc import Collection
+from typing import Any, get_type_hints
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from splade_os.encoding.config import QueryMode
 from splade_os.encoding.encoder import MAX_QUERY_CHARACTERS
 from splade_os.errors import ClusterError, IndexStateError, SpladeError
+from splade_os.index.search.options import CLAUSE_OPTIONS, SearchOptions
 from splade_os.index.sparse_index import SparseIndex
 
 MAX_BODY_BYTES = 2**20
+_LIMITS: dict[str, Any] = {"k": {"ge": 0, "le": 10_000}, "offset": {"ge": 0, "le": 10_000}}
 _NO_TELEMETRY: Any = dict.fromkeys(["tracing", "metrics", "logs", "operation_spans", "auto_configure"], False)
 
 
@@ -26,17 +29,19 @@ class Text(BaseModel):
     query_mode: QueryMode | None = None
 
 
-class FilteredText(Text):
-    """The body of `/query`."""
+def _body(name: str, options: Collection[str]) -> Any:
+    """A request body with the text and these search options, typed and described as `SearchOptions` has them."""
+    descriptions, types = SearchOptions.descriptions(), get_type_hints(SearchOptions)
+    fields: Any = {
+        key: (types[key], Field(getattr(SearchOptions, key), description=descriptions[key], **_LIMITS.get(key, {})))
+        for key in options
+        if key not in Text.model_fields
+    }
+    return create_model(name, __base__=Text, **fields)
 
-    filter: dict[str, Any] | list[dict[str, Any]] | None = None
 
-
-class Page(FilteredText):
-    """The body of `/request`."""
-
-    k: int = Field(10, ge=1, le=10_000)
-    offset: int = Field(0, ge=0, le=10_000)
+QueryBody = _body("QueryBody", CLAUSE_OPTIONS)
+RequestBody = _body("RequestBody", SearchOptions.descriptions())
 
 
 class _Refusal(JSONResponse):
@@ -57,14 +62,16 @@ def create_app(index: SparseIndex) -> FastAPI:
         return {"vector": index.vector(body.text, query_mode=body.query_mode)}
 
     @app.post("/query")
-    def query(body: FilteredText) -> dict[str, Any]:
-        """The exact clause under `query`, to put inside your own request."""
-        return {"query": index.query(body.text, filter=body.filter, query_mode=body.query_mode)}
+    def query(body: QueryBody) -> dict[str, Any]:  # type: ignore[valid-type]
+        """One clause under `query`, to put inside your own request."""
+        options: dict[str, Any] = dict(body)
+        return {"query": index.query(options.pop("text"), **options)}
 
     @app.post("/request")
-    def request(body: Page) -> dict[str, Any]:
-        """A whole search body, with any tuned plan."""
-        return index.request(body.text, body.k, offset=body.offset, filter=body.filter, query_mode=body.query_mode)
+    def request(body: RequestBody) -> dict[str, Any]:  # type: ignore[valid-type]
+        """A whole search body, with any tuned plan. Send it to the index's `_search` as it is."""
+        options: dict[str, Any] = dict(body)
+        return index.request(options.pop("text"), **options)
 
     @app.get("/health")
     def health() -> dict[str, str]:

@@ -85,6 +85,15 @@ def dot(query: Mapping[str, float], document: Mapping[str, float]) -> float:
     return math.fsum(weight * document.get(token, 0.0) for token, weight in query.items())
 
 
+def with_weighted_field(document: Vector, field: Vector, weight: float) -> Vector:
+    """A document's vector, raised to that of one of its fields where the field's weight makes that higher.
+
+    As in BM25F, the weight applies before the saturation: log(1 + x) becomes log(1 + weight * x).
+    """
+    raised = {token: round(math.log1p(weight * math.expm1(min(value, 700))), 4) for token, value in field.items()}
+    return document | {token: value for token, value in raised.items() if value > document.get(token, 0)}
+
+
 def heaviest(vector: Mapping[str, float], count: int | None = None) -> Vector:
     """The `count` heaviest terms, heaviest first."""
     return dict(sorted(vector.items(), key=itemgetter(1), reverse=True)[:count])

@@ -1,7 +1,6 @@
 """Options that several verbs share. Each group reaches its verb as one argument."""
 
 import functools
-import json
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -35,8 +34,8 @@ def group(name: str, options: dict[str, dict[str, Any]], build: Callable[..., An
             return command(**arguments, **{name: build(**given)})
 
         for key, settings in reversed(options.items()):
-            flag = f"--{key.replace('_', '-')}"
-            click.option(flag, **{"default": None, "show_envvar": "envvar" in settings, **settings})(run)
+            settings = {"default": None, "show_envvar": "envvar" in settings, **settings}
+            click.option(settings.pop("flag", f"--{key.replace('_', '-')}"), key, **settings)(run)
         return run
 
     return decorate
@@ -90,8 +89,9 @@ runtime = group("runtime", _RUNTIME, _runtime)
 _EXACT: dict[str, Any] = {"exact": {"is_flag": True, "help": "Encode in full fp32 precision."}}
 _DEVICES = {"device": {"help": "cpu, cuda:N, mps, or several joined with commas. [default: every GPU, else cpu]"}}
 
+QUERY_MODE = click.Choice(["expand", "terms", "idf"], case_sensitive=False)
 _QUERY_MODE: dict[str, Any] = {
-    "type": click.Choice(["expand", "terms", "idf"], case_sensitive=False),
+    "type": QUERY_MODE,
     "help": "How queries become terms. [default: the checkpoint's]",
 }
 query_mode = click.option("--query-mode", **_QUERY_MODE)
@@ -123,7 +123,7 @@ text_fields = click.option(
     "--text-field",
     "text_fields",
     multiple=True,
-    help="A field to encode; repeat for more. [default: title and text]",
+    help="A field to encode; repeat for more. title^3 gives it a weight. [default: title and text]",
 )
 
 
@@ -162,29 +162,7 @@ throttle = group(
 )
 
 
-def _parse_json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
-    try:
-        return None if text is None else json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise click.BadParameter(f"not JSON ({error}). Put it in single quotes, with double quotes inside.") from error
-
-
-def json_option(flag: str, help: str) -> Decorator:
-    """An option whose value is parsed as JSON."""
-    return click.option(flag, metavar="JSON", callback=_parse_json, help=help)
-
-
-ranking = group(
-    "ranking",
-    {
-        "filter": {"metavar": "JSON", "callback": _parse_json, "help": "A query clause that every hit must match."},
-        "query_mode": _QUERY_MODE,
-        "fusion": {"type": click.Choice(["scores", "rrf"]), "help": "How hybrid fuses. [default: scores]"},
-        "weight": {"type": click.FloatRange(0, 1), "help": "SPLADE's share of a hybrid score. [default: 0.5]"},
-    },
-)
 MODE = click.Choice(["sparse", "bm25", "hybrid"], case_sensitive=False)
-exact_search = click.option("--exact", is_flag=True, help="Skip any tuned plan, and encode in fp32.")
 html = click.option("--html", type=FILE, help="Write a self-contained page to this file.")
 index_name = click.argument("name", metavar="INDEX")
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)

@@ -9,11 +9,10 @@ from splade_os.cluster.failures import from_response
 from splade_os.errors import ClusterError
 
 Source = dict[str, msgspec.Raw]
+_PLAIN_KEYS = ("found", "error", "highlight", "sort", "inner_hits")
 
 
-class StoredDocument(
-    msgspec.Struct, rename=lambda name: name if name in ("found", "error", "highlight") else f"_{name}"
-):
+class StoredDocument(msgspec.Struct, rename=lambda name: name if name in _PLAIN_KEYS else f"_{name}"):
     """A document as the cluster returns it. Each field of the source stays as its own bytes."""
 
     index: str = ""
@@ -27,6 +26,8 @@ class StoredDocument(
     found: bool = True
     error: Any = None
     highlight: Source = {}
+    sort: list[Any] = []
+    inner_hits: dict[str, "SearchResponse"] = {}
 
     @property
     def unchanged_since(self) -> dict[str, int]:
@@ -45,7 +46,7 @@ class Fetched(msgspec.Struct):
     docs: list[StoredDocument]
 
 
-class Hits(msgspec.Struct):
+class HitList(msgspec.Struct):
     """The `hits` of a search's answer."""
 
     hits: list[StoredDocument] = []
@@ -55,7 +56,7 @@ class Hits(msgspec.Struct):
 class SearchResponse(msgspec.Struct, rename={"shards": "_shards"}):
     """The answer of `_search`."""
 
-    hits: Hits = msgspec.field(default_factory=Hits)
+    hits: HitList = msgspec.field(default_factory=HitList)
     aggregations: dict[str, Any] = {}
     timed_out: bool = False
     shards: dict[str, Any] = {}

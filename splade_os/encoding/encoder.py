@@ -19,8 +19,9 @@ from splade_os.encoding.model import Model
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import InputError, ModelError
 from splade_os.forks import delay_forks
+from splade_os.formats.text_fields import WeightedText
 from splade_os.streams import chunks, overlapped
-from splade_os.vectors import Pruning, Vector
+from splade_os.vectors import Pruning, Vector, with_weighted_field
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -186,7 +187,7 @@ class SpladeEncoder:
         Returns:
             One vector for each text, in order. A text with no known token gives an empty one.
         """
-        return [vector for _, vector in self.stream_documents(_strings(texts), str)]
+        return [vector for _, vector in self.stream_documents(_strings(texts), lambda text: text)]
 
     def encode_queries(self, texts: Iterable[str], mode: str | None = None) -> list[Vector]:
         """Encode queries.
@@ -277,10 +278,14 @@ class SpladeEncoder:
 
     @delay_forks()
     def _encode_chunk(self, texts: list[str], alone: bool) -> list[Vector]:
-        ids = self.document_model.tokenizer.ids(texts)
+        parts = [(at, *part) for at, text in enumerate(texts) if isinstance(text, WeightedText) for part in text.parts]
+        ids = self.document_model.tokenizer.ids([*texts, *(text for _, text, _ in parts)])
         if not self._reported_unknown:
             self._reported_unknown = self._report_unknown(ids, "document")
         vectors = self.document_model.expand(self._truncated(ids), self.config.max_length, alone)
+        for (at, _, weight), part in zip(parts, vectors[len(texts) :], strict=True):
+            vectors[at] = with_weighted_field(vectors[at], part, weight)
+        del vectors[len(texts) :]
         return [self._prune(vector) for vector in vectors] if self._prune else vectors
 
     def _truncated(self, texts: list[list[int]]) -> list[list[int]]:

@@ -1,11 +1,12 @@
 """Rankings side by side, on the same judged queries."""
 
 import logging
+import random
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from splade_os.formats.judgments import Qrels, Run
 from splade_os.index.documents import sampled_documents
 from splade_os.index.queries import Clause, Filter
 from splade_os.index.search import plans
-from splade_os.index.search.execution import query_vectors
+from splade_os.index.search.hybrid.own_query import has_placeholder
 from splade_os.index.search.options import MODES, SearchOptions
+from splade_os.index.search.ranking import query_vectors
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.vectors import Query, Vector
 
@@ -28,6 +30,8 @@ log = logging.getLogger(__name__)
 _TIMED_QUERIES = 100
 _SAMPLED_DOCUMENTS = 2000
 _DEEPEST = 1000
+_FEWEST_TO_FIT = 20
+_WEIGHTS = [tenths / 10 for tenths in range(1, 10)]
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ def evaluate(
     lexical_query: Clause | None = None,
     fusion: str = SearchOptions.fusion,
     weight: float = SearchOptions.weight,
+    cutoff: bool | float = False,
+    fit_weight: bool = False,
 ) -> pd.DataFrame:
     """Measure BM25, SPLADE and hybrid search on judged queries.
 
@@ -75,9 +81,12 @@ def evaluate(
         filter: A clause, or a list of them, that every hit must match.
         query_mode: `expand`, `terms` or `idf`. By default the index's.
         exact: Skip any tuned search plan.
-        lexical_query: A clause to use in place of the built-in BM25 one. It is the same for every query.
+        lexical_query: Your application's own query, with `{{query}}` where the text goes. It is the `bm25` baseline
+            and the lexical side of `hybrid`, and its filters apply in every mode.
         fusion: How hybrid search combines its two rankings: `scores` or `rrf`.
         weight: SPLADE's share of a hybrid score, from 0 to 1.
+        cutoff: Keep only relevant documents in `sparse` and `hybrid` mode, as for `search`.
+        fit_weight: Choose `weight` on half of the queries, and report every mode on the other half.
 
     Returns:
         A row for each mode or other run, with the mean measures, significance, latency and sparsity.
@@ -96,6 +105,8 @@ def evaluate(
         lexical_query=lexical_query,
         fusion=fusion,
         weight=weight,
+        cutoff=cutoff,
+        fit_weight=fit_weight,
     ).summary
 
 
@@ -114,6 +125,8 @@ def compare(
     lexical_query: Clause | None = None,
     fusion: str = SearchOptions.fusion,
     weight: float = SearchOptions.weight,
+    cutoff: bool | float = False,
+    fit_weight: bool = False,
 ) -> Comparison:
     """Like `evaluate`, but also return each query's scores and the hits themselves.
 
@@ -129,17 +142,26 @@ def compare(
         filter: A clause, or a list of them, that every hit must match.
         query_mode: `expand`, `terms` or `idf`. By default the index's.
         exact: Skip any tuned search plan.
-        lexical_query: A clause to use in place of the built-in BM25 one. It is the same for every query.
+        lexical_query: Your application's own query, with `{{query}}` where the text goes. It is the `bm25` baseline
+            and the lexical side of `hybrid`, and its filters apply in every mode.
         fusion: How hybrid search combines its two rankings: `scores` or `rrf`.
         weight: SPLADE's share of a hybrid score, from 0 to 1.
+        cutoff: Keep only relevant documents in `sparse` and `hybrid` mode, as for `search`.
+        fit_weight: Choose `weight` on half of the queries, and report every mode on the other half.
     """
     parsed = parse_measures(measures or DEFAULT_MEASURES)
     queries, qrels = _judged(queries, qrels)
     have_text = all(isinstance(query, str) for query in queries.values())
     modes = list(dict.fromkeys(modes or (MODES if have_text else ["sparse"])))
     search: dict[str, Any] = {"filter": filter, "query_mode": query_mode, "exact": exact}
-    search |= {"lexical_query": lexical_query, "fusion": fusion, "weight": weight}
-    ranker = _Ranker(index, queries, search, own_documents(index, queries) if drop_own_document else set())
+    search |= {"lexical_query": lexical_query, "fusion": fusion, "weight": weight, "cutoff": cutoff}
+    _check_lexical_side(index, modes, lexical_query)
+    own = own_documents(index, queries) if drop_own_document else set()
+    if fit_weight:
+        fitting, queries = _halves(queries, modes)
+        search["weight"] = _best_weight(_Ranker(index, fitting, search, own), parsed[0], qrels)
+        qrels = {key: qrels[key] for key in queries}
+    ranker = _Ranker(index, queries, search, own)
     runs, scores, extras = {}, {}, {}
     for mode in modes:
         runs[mode] = ranker.run(mode, max(measure.params.get("cutoff", _DEEPEST) for measure in parsed))
@@ -149,6 +171,9 @@ def compare(
             # The top ten as users get them: a deeper search gives way to the exact one.
             scores[mode] |= per_query(shallow, qrels, ranker.run(mode, plans.DEPTH))
         extras[mode] = ranker.latency(mode) | (ranker.sparsity() if mode == "sparse" else {})
+        extras[mode] |= ({"matches": ranker.median_matches(mode)} if cutoff else {}) | (
+            {"weight": search["weight"]} if fit_weight and mode == "hybrid" else {}
+        )
     scores |= {name: per_query(parsed, qrels, run) for name, run in (other_runs or {}).items()}
     table = pd.concat({name: pd.DataFrame(values) for name, values in scores.items()}, names=["mode", "query"])
     return Comparison(_summary(table, list(scores), extras), table, runs)
@@ -163,6 +188,35 @@ def _judged(queries: Mapping[str, Query], qrels: Qrels) -> tuple[dict[str, Query
     return judged, {key: qrels[key] for key in judged}
 
 
+def _check_lexical_side(index: SparseIndex, modes: list[str], own: Clause | None) -> None:
+    """A baseline that cannot see the query or the text would hand SPLADE a false win."""
+    lexical = index.snapshot.lexical_fields
+    if own and not has_placeholder(own):
+        raise InputError("The lexical query is the same for every query. Write {{query}} where the text goes.")
+    if not own and set(modes) != {"sparse"}:
+        lexical.require_all()
+
+
+def _halves(queries: dict[str, Query], modes: list[str]) -> tuple[dict[str, Query], dict[str, Query]]:
+    """The same on every run. A text that comes twice stays on one side."""
+    texts = sorted({str(query) for query in queries.values()})
+    if "hybrid" not in modes or len(texts) < _FEWEST_TO_FIT:
+        raise InputError(f"Fitting the weight needs the hybrid mode, and at least {_FEWEST_TO_FIT} judged queries.")
+    fitting = set(random.Random(0).sample(texts, len(texts) // 2))
+    first, second = ({key: q for key, q in queries.items() if (str(q) in fitting) == side} for side in (True, False))
+    return first, second
+
+
+def _best_weight(ranker: "_Ranker", measure: Any, qrels: Qrels) -> float:
+    """Among equals, the nearest to the default."""
+
+    def mean_score(weight: float) -> float:
+        run = ranker.run("hybrid", measure.params.get("cutoff", _DEEPEST), weight)
+        return fmean(per_query([measure], {key: qrels[key] for key in run}, run)[str(measure)].values())
+
+    return max(sorted(_WEIGHTS, key=lambda weight: abs(weight - SearchOptions.weight)), key=mean_score)
+
+
 class _Ranker:
     """Runs the judged queries against the index. `own` holds the ids of the queries that are also documents."""
 
@@ -172,11 +226,10 @@ class _Ranker:
         self._search = search
         self._own = own
 
-    def run(self, mode: str, depth: int) -> Run:
+    def run(self, mode: str, depth: int, weight: float | None = None) -> Run:
         """Search to `depth` hits for every query."""
-        found = self._index.search_many(
-            self._queries.values(), depth + bool(self._own), mode=mode, fields=[], **self._search
-        )
+        options: dict[str, Any] = self._options(mode) | ({} if weight is None else {"weight": weight})
+        found = self._index.search_many(self._queries.values(), depth + bool(self._own), fields=[], **options)
         return {
             key: dict([(hit.id, hit.score) for hit in hits if not (hit.id == key and key in self._own)][:depth])
             for key, hits in zip(self._queries, found, strict=True)
@@ -187,10 +240,19 @@ class _Ranker:
         timed, seconds = list(self._queries.values())[:_TIMED_QUERIES], []
         for query in timed[:2] + timed:
             started = time.perf_counter()
-            self._index.search(query, mode=mode, **self._search)
+            self._index.search(query, **self._options(mode))
             seconds.append(time.perf_counter() - started)
-        median, tail = 1000 * np.percentile(seconds[-len(timed) :], [50, 95])
-        return {"p50_ms": median, "p95_ms": tail}
+        middle, tail = 1000 * np.percentile(seconds[-len(timed) :], [50, 95])
+        return {"p50_ms": middle, "p95_ms": tail}
+
+    def median_matches(self, mode: str) -> float:
+        """The total that a results page would show for the median query."""
+        found = self._index.search_many(self._queries.values(), 0, total=True, **self._options(mode))
+        return median(hits.total or 0 for hits in found)
+
+    def _options(self, mode: str) -> dict[str, Any]:
+        # The baseline is the search that the team has today, which has no cutoff.
+        return self._search | {"mode": mode} | ({"cutoff": False} if mode == "bm25" else {})
 
     def sparsity(self) -> dict[str, float]:
         """Measure the size of the query vectors and of a sample of the document vectors."""

@@ -2,18 +2,22 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from splade_os.cluster.async_cluster import AsyncCluster, BlockingCluster
 from splade_os.cluster.calls import search_call
 from splade_os.encoding.encoder import Location
 from splade_os.encoding.runtime import Runtime
+from splade_os.errors import ClusterError
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
 from splade_os.index.mapping.watcher import FieldWatcher
 from splade_os.index.queries import Clause, Filter
-from splade_os.index.search.execution import SearchBatch, query_batches, searches
-from splade_os.index.search.hits import Hit
+from splade_os.index.search.execution import SearchBatch, query_batches
+from splade_os.index.search.hits import Hits
+from splade_os.index.search.hybrid.calibration import Calibration
 from splade_os.index.search.options import SearchOptions, takes_search_options
+from splade_os.index.search.ranking import rankings
 from splade_os.vectors import Query
 
 
@@ -24,6 +28,7 @@ class AsyncSparseIndex:
         self.name = snapshot.name
         self._cluster = cluster
         self._watcher = FieldWatcher(snapshot)
+        self._calibration = Calibration()
         self._is_rereading = False
 
     @classmethod
@@ -64,7 +69,7 @@ class AsyncSparseIndex:
         k: int = 10,
         *,
         offset: int = 0,
-        mode: str = "sparse",
+        mode: str | None = None,
         filter: Filter = None,
         query_mode: str | None = None,
         exact: bool = False,
@@ -74,7 +79,14 @@ class AsyncSparseIndex:
         lexical_query: Clause | None = None,
         fusion: str = "scores",
         weight: float = 0.5,
-    ) -> list[Hit]:
+        cutoff: bool | float | None = None,
+        aggs: dict[str, Any] | None = None,
+        total: bool = False,
+        collapse: str | dict[str, Any] | None = None,
+        search_after: Sequence[Any] | None = None,
+        post_filter: Filter = None,
+        routing: str | None = None,
+    ) -> Hits:
         """Return the best documents for a query, best first.
 
         Args:
@@ -89,7 +101,7 @@ class AsyncSparseIndex:
         k: int = 10,
         *,
         offset: int = 0,
-        mode: str = "sparse",
+        mode: str | None = None,
         filter: Filter = None,
         query_mode: str | None = None,
         exact: bool = False,
@@ -99,7 +111,14 @@ class AsyncSparseIndex:
         lexical_query: Clause | None = None,
         fusion: str = "scores",
         weight: float = 0.5,
-    ) -> list[list[Hit]]:
+        cutoff: bool | float | None = None,
+        aggs: dict[str, Any] | None = None,
+        total: bool = False,
+        collapse: str | dict[str, Any] | None = None,
+        search_after: Sequence[Any] | None = None,
+        post_filter: Filter = None,
+        routing: str | None = None,
+    ) -> list[Hits]:
         """Return the hits of each query. They are encoded in batches, and sent many to a request.
 
         Args:
@@ -107,25 +126,31 @@ class AsyncSparseIndex:
         """
         return await self._search(queries, SearchOptions.among(locals()))
 
-    async def _search(self, queries: Iterable[Query], options: SearchOptions) -> list[list[Hit]]:
-        hits: list[list[Hit]] = []
+    async def _search(self, queries: Iterable[Query], options: SearchOptions) -> list[Hits]:
+        hits: list[Hits] = []
         for part in query_batches(queries, options):
-            batch = SearchBatch(await asyncio.to_thread(searches, await self._searchable(), part, options))
+            snapshot = await self._searchable()
+            find_factor = partial(self._calibration.factor, self._blocking(), snapshot)
+            batch = SearchBatch(await asyncio.to_thread(rankings, snapshot, part, options, find_factor))
             while bodies := batch.bodies():
-                batch.read(await self._cluster.call(search_call(self.name, bodies)))
+                try:
+                    batch.read(await self._cluster.call(search_call(self.name, bodies, options.url_parameters)))
+                except ClusterError as error:
+                    batch.recover_from(error)
             if not all(batch.hits):
                 await self._searchable(is_urgent=True)
             hits += batch.hits
         return hits
+
+    def _blocking(self) -> BlockingCluster:
+        return BlockingCluster(self._cluster, asyncio.get_running_loop())
 
     async def _searchable(self, is_urgent: bool = False) -> FieldSnapshot:
         # One at a time, so that a slow cluster cannot use up the loop's threads.
         if not self._is_rereading and self._watcher.take_turn(is_urgent):
             self._is_rereading = True
             try:
-                await asyncio.to_thread(
-                    self._watcher.reread, BlockingCluster(self._cluster, asyncio.get_running_loop())
-                )
+                await asyncio.to_thread(self._watcher.reread, self._blocking())
             finally:
                 self._is_rereading = False
         return self._watcher.searchable()

@@ -1,20 +1,23 @@
 """The searching half of `SparseIndex`."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from splade_os.cluster.cluster import Cluster
 from splade_os.encoding.encoder import SpladeEncoder
-from splade_os.errors import InputError
+from splade_os.errors import ClusterError
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.schema import VectorField
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.mapping.watcher import FieldWatcher
 from splade_os.index.queries import Clause, Filter
-from splade_os.index.search.execution import Body, SearchBatch, query_batches, query_vectors, searches
+from splade_os.index.search.execution import Body, Search, SearchBatch, query_batches
 from splade_os.index.search.explanation import Explanation, explain
-from splade_os.index.search.hits import Hit
+from splade_os.index.search.hits import Hits
+from splade_os.index.search.hybrid.calibration import Calibration
 from splade_os.index.search.options import SearchOptions, takes_search_options
+from splade_os.index.search.ranking import Ranking, query_vectors, rankings
 from splade_os.index.search.tuning import Tuning, tune
 from splade_os.vectors import Query, Vector
 
@@ -26,6 +29,7 @@ class Searcher:
         self.cluster = cluster
         self.name = snapshot.name
         self._watcher = FieldWatcher(snapshot)
+        self._calibration = Calibration()
 
     @property
     def snapshot(self) -> FieldSnapshot:
@@ -49,7 +53,7 @@ class Searcher:
         k: int = 10,
         *,
         offset: int = 0,
-        mode: str = "sparse",
+        mode: str | None = None,
         filter: Filter = None,
         query_mode: str | None = None,
         exact: bool = False,
@@ -59,7 +63,14 @@ class Searcher:
         lexical_query: Clause | None = None,
         fusion: str = "scores",
         weight: float = 0.5,
-    ) -> list[Hit]:
+        cutoff: bool | float | None = None,
+        aggs: dict[str, Any] | None = None,
+        total: bool = False,
+        collapse: str | dict[str, Any] | None = None,
+        search_after: Sequence[Any] | None = None,
+        post_filter: Filter = None,
+        routing: str | None = None,
+    ) -> Hits:
         """Return the best documents for a query, best first.
 
         Args:
@@ -74,7 +85,7 @@ class Searcher:
         k: int = 10,
         *,
         offset: int = 0,
-        mode: str = "sparse",
+        mode: str | None = None,
         filter: Filter = None,
         query_mode: str | None = None,
         exact: bool = False,
@@ -84,7 +95,14 @@ class Searcher:
         lexical_query: Clause | None = None,
         fusion: str = "scores",
         weight: float = 0.5,
-    ) -> list[list[Hit]]:
+        cutoff: bool | float | None = None,
+        aggs: dict[str, Any] | None = None,
+        total: bool = False,
+        collapse: str | dict[str, Any] | None = None,
+        search_after: Sequence[Any] | None = None,
+        post_filter: Filter = None,
+        routing: str | None = None,
+    ) -> list[Hits]:
         """Return the hits of each query. They are encoded in batches, and sent many to a request.
 
         Args:
@@ -101,16 +119,26 @@ class Searcher:
         """
         return query_vectors(self._searchable(), [query], query_mode)[0]
 
-    def query(self, query: Query, *, filter: Filter = None, query_mode: str | None = None) -> Clause:
-        """Return a clause that scores the exact dot product, to put inside your own request.
+    @takes_search_options
+    def query(
+        self,
+        query: Query,
+        *,
+        mode: str | None = None,
+        filter: Filter = None,
+        query_mode: str | None = None,
+        lexical_query: Clause | None = None,
+        weight: float = 0.5,
+        cutoff: bool | float | None = None,
+    ) -> Clause:
+        """Return one clause that ranks by the query, to put anywhere inside your own request.
+
+        Pass `cutoff=True` if that request sorts, counts or aggregates.
 
         Args:
             query: A text, or a map from term to weight.
-            filter: A clause, or a list of clauses, that every hit must match.
-            query_mode: `expand`, `terms` or `idf`. By default, the index's.
         """
-        snapshot = self._searchable()
-        return snapshot.sparse_query(query_vectors(snapshot, [query], query_mode)[0], filter)
+        return self._rankings([query], SearchOptions.among(locals()))[0].clause()
 
     @takes_search_options
     def request(
@@ -119,7 +147,7 @@ class Searcher:
         k: int = 10,
         *,
         offset: int = 0,
-        mode: str = "sparse",
+        mode: str | None = None,
         filter: Filter = None,
         query_mode: str | None = None,
         exact: bool = False,
@@ -129,16 +157,20 @@ class Searcher:
         lexical_query: Clause | None = None,
         fusion: str = "scores",
         weight: float = 0.5,
+        cutoff: bool | float | None = None,
+        aggs: dict[str, Any] | None = None,
+        total: bool = False,
+        collapse: str | dict[str, Any] | None = None,
+        search_after: Sequence[Any] | None = None,
+        post_filter: Filter = None,
+        routing: str | None = None,
     ) -> Body:
-        """Return a whole search body, with any tuned plan, for any client to send.
+        """Return a whole search body, with any tuned plan, for any client to send. Its hits leave the vectors out.
 
         Args:
             query: A text, or a map from term to weight.
         """
-        options = SearchOptions.among(locals())
-        if mode == "hybrid":
-            raise InputError("A hybrid search has two bodies. Use requests() or search().")
-        return searches(self._searchable(), [query], options)[0].standalone_body()
+        return Search(self._rankings([query], SearchOptions.among(locals()))[0]).standalone_body()
 
     @takes_search_options
     def requests(
@@ -147,7 +179,7 @@ class Searcher:
         k: int = 10,
         *,
         offset: int = 0,
-        mode: str = "sparse",
+        mode: str | None = None,
         filter: Filter = None,
         query_mode: str | None = None,
         exact: bool = False,
@@ -157,13 +189,20 @@ class Searcher:
         lexical_query: Clause | None = None,
         fusion: str = "scores",
         weight: float = 0.5,
+        cutoff: bool | float | None = None,
+        aggs: dict[str, Any] | None = None,
+        total: bool = False,
+        collapse: str | dict[str, Any] | None = None,
+        search_after: Sequence[Any] | None = None,
+        post_filter: Filter = None,
+        routing: str | None = None,
     ) -> list[Body]:
-        """Return the bodies that `search` sends in one round trip: two for a hybrid search, else one.
+        """Return the bodies that `search` sends in one round trip: one, or several for rank fusion.
 
         Args:
             query: A text, or a map from term to weight.
         """
-        return searches(self._searchable(), [query], SearchOptions.among(locals()))[0].bodies
+        return Search(self._rankings([query], SearchOptions.among(locals()))[0]).bodies()
 
     def tune(
         self, queries: Iterable[Query] | None = None, *, query_mode: str | None = None, dry_run: bool = False
@@ -179,33 +218,52 @@ class Searcher:
         self._watcher.adopt(self.snapshot.updated(catalog.read_indexes(self.cluster, self.name)))
         return tuning
 
-    def explain(self, query: Query, document_id: str | int, *, query_mode: str | None = None) -> Explanation:
+    @takes_search_options
+    def explain(
+        self,
+        query: Query,
+        document_id: str | int,
+        other_id: str | int | None = None,
+        *,
+        mode: str | None = None,
+        filter: Filter = None,
+        query_mode: str | None = None,
+        lexical_query: Clause | None = None,
+        weight: float = 0.5,
+        cutoff: bool | float | None = None,
+    ) -> Explanation:
         """Split a document's score by term, or say why it did not match.
 
         Args:
             query: A text, or a map from term to weight.
             document_id: The document's `_id`.
-            query_mode: `expand`, `terms` or `idf`. By default, the index's.
+            other_id: The `_id` of a second document, to compare it with.
         """
-        snapshot = self._searchable()
-        vector = query_vectors(snapshot, [query], query_mode)[0]
-        return explain(self.cluster, snapshot, query if isinstance(query, str) else "", vector, str(document_id))
+        (ranking,) = self._rankings([query], SearchOptions.among(locals()))
+        return explain(self.cluster, ranking, str(document_id), None if other_id is None else str(other_id))
 
     def check_health(self) -> None:
         """Raise a `SpladeError` unless the cluster answers and every index behind the name has its vectors."""
         self._watcher.check_health(self.cluster)
 
-    def _search(self, queries: Iterable[Query], options: SearchOptions) -> list[list[Hit]]:
-        hits: list[list[Hit]] = []
+    def _search(self, queries: Iterable[Query], options: SearchOptions) -> list[Hits]:
+        hits: list[Hits] = []
         for part in query_batches(queries, options):
-            batch = SearchBatch(searches(self._searchable(), part, options))
+            batch = SearchBatch(self._rankings(part, options))
             while bodies := batch.bodies():
-                batch.read(self.cluster.search_all(self.name, bodies))
+                try:
+                    batch.read(self.cluster.search_all(self.name, bodies, options.url_parameters))
+                except ClusterError as error:
+                    batch.recover_from(error)
             if not all(batch.hits):
                 # No hits may mean that the vectors are gone.
                 self._searchable(is_urgent=True)
             hits += batch.hits
         return hits
+
+    def _rankings(self, queries: Sequence[Query], options: SearchOptions) -> list[Ranking]:
+        snapshot = self._searchable()
+        return rankings(snapshot, queries, options, partial(self._calibration.factor, self.cluster, snapshot))
 
     def _searchable(self, is_urgent: bool = False) -> FieldSnapshot:
         self._keep_up(is_urgent)

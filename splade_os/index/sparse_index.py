@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opensearchpy import OpenSearch
@@ -12,9 +13,10 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import ClusterError, IndexStateError
-from splade_os.formats.documents import as_records, text_of
+from splade_os.formats.documents import as_records
 from splade_os.formats.outcomes import Report
 from splade_os.formats.slices import Slice
+from splade_os.formats.text_fields import weighted_text
 from splade_os.index.mapping import catalog, installation, schema
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.schema import VectorField
@@ -80,7 +82,8 @@ class SparseIndex(Searcher):
             client: An `opensearchpy.OpenSearch`, such as `connect` returns.
             name: An index, an alias or a pattern.
             encoder: Makes the vectors. Its model and settings are recorded in the index's `_meta`.
-            text_fields: The fields to encode, joined with a space. Each may be a dotted path.
+            text_fields: The fields to encode, joined with a space. Each may be a dotted path, and may have a
+                weight, as in `title^3`.
             field: The name of the vector field; `splade` by default.
             settings: The index settings, such as `number_of_shards`, if the index is created.
         """
@@ -109,7 +112,8 @@ class SparseIndex(Searcher):
             client: An `opensearchpy.OpenSearch`, such as `connect` returns.
             name: An index, an alias or a pattern.
             encoder: Makes the vectors. Its model and settings are recorded in the index's `_meta`.
-            text_fields: The fields to encode, joined with a space. Each may be a dotted path.
+            text_fields: The fields to encode, joined with a space. Each may be a dotted path, and may have a
+                weight, as in `title^3`.
             field: The name of the vector field; `splade` by default.
         """
         paths = [text_fields] if isinstance(text_fields, str) else list(text_fields)
@@ -156,13 +160,17 @@ class SparseIndex(Searcher):
         self._keep_up()
         if len(catalog.read_indexes(self.cluster, self.name, missing_ok=True)) > 1:
             raise IndexStateError(f"{self.name} stands for several indexes. Name the one to write to.")
-        Ingest(context, self._install(), options).run(as_records(documents))
+        ingest = Ingest(context, self._install(), options)
+        ingest.run(as_records(documents))
         try:
             context.cluster.refresh(self.name)
         except ClusterError as error:
             # Serverless has no refresh, and a writer may not be allowed one.
             if error.status not in (403, 404) or error.kind == "index_not_found_exception":
                 raise
+        # A job that brings ready vectors must not need the model.
+        if ingest.has_encoded:
+            self._calibration.bring_up_to_date(self.cluster, self.snapshot)
         return context.report
 
     def backfill(
@@ -194,12 +202,14 @@ class SparseIndex(Searcher):
         self._keep_up()
         with ScanRounds(context, [] if ids is None else [{"ids": {"values": list(ids)}}], follow) as rounds:
             backfill = Backfill(context, self.snapshot, rounds)
+            calibrate = partial(self._calibration.bring_up_to_date, self.cluster)
             backfill.check()
             self._watcher.adopt(backfill.install())
             if follow:
-                backfill.follow(stop or threading.Event())
+                backfill.follow(stop or threading.Event(), calibrate)
             else:
                 backfill.run()
+                calibrate(self.snapshot)
         return context.report
 
     def estimate_backfill(
@@ -227,7 +237,7 @@ class SparseIndex(Searcher):
         self._keep_up()
         snapshot = self._install()
         field, records = snapshot.field, list(as_records(documents))
-        texts = [text_of(record, field.text_fields) for record in records]
+        texts = [weighted_text(record, field.text_weights) for record in records]
         vectors = snapshot.field_encoder.encoder().encode_documents(texts)
         return [
             field.without(record) | (field.values(text, vector) if text else {})

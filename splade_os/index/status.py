@@ -54,7 +54,7 @@ def field_status(cluster: Cluster, index: str, field: VectorField, default: bool
             shares[state] += total - sum(shares.values())
         counts.update(shares)
     numbers = {state: counts[state] for state in get_args(State)}
-    return FieldStatus(field.name, field.config.model.name, default, field.text_fields, sampled=sampled, **numbers)
+    return FieldStatus(field.name, field.config.model.name, default, field.weighted_fields, sampled=sampled, **numbers)
 
 
 def count_missing(cluster: Cluster, index: str, field: VectorField) -> int:

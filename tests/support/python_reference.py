@@ -12,7 +12,17 @@ _HEAD = """# Python reference
 Import every name on this page from `splade_os`. Your editor and `help()` show the same text, with each parameter's
 type. `make docs` generates the page from the source.
 """
-_FIRST = ["connect", "SparseIndex", "AsyncSparseIndex", "SpladeEncoder", "Hit", "Report", "Outcome", "Explanation"]
+_FIRST = [
+    "connect",
+    "SparseIndex",
+    "AsyncSparseIndex",
+    "SpladeEncoder",
+    "Hits",
+    "Hit",
+    "Report",
+    "Outcome",
+    "Explanation",
+]
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises):\n((?:    .*\n?)+)", re.MULTILINE)
 
 

@@ -70,7 +70,9 @@ def _print_verdict(record: dict[str, Any], corpus: "Corpus", output: Path) -> No
     if not record["recommended"]:
         say("Keep the present model: the new one is not clearly better. A higher --query-count may help.")
         return
-    fields = [word for path in corpus.text_fields for word in ("--text-field", path)]
+    is_same_text = corpus.sparse and corpus.sparse.field.text_fields == corpus.text_fields
+    paths = corpus.sparse.field.weighted_fields if corpus.sparse and is_same_text else corpus.text_fields
+    fields = [word for path in paths for word in ("--text-field", path)]
     kept = record["encoding"]
     fields += ["--max-length", str(kept["max_length"]), *["--truncate"] * kept["truncate"]]
     fields += ["--prune", kept["prune"]] if kept["prune"] else []

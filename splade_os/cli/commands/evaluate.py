@@ -5,6 +5,7 @@ import click
 
 from splade_os.cli import options
 from splade_os.cli.progress import interruptible
+from splade_os.cli.search_options import search_options
 from splade_os.cli.terminal import note, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
     from splade_os.evaluation.comparison import Comparison
 
-_COUNTS = ("won", "lost")
+_COUNTS = ("won", "lost", "matches")
 
 
 @click.command("evaluate")
@@ -20,8 +21,10 @@ _COUNTS = ("won", "lost")
 @options.judgments("test")
 @click.option("--measure", "measures", multiple=True, help="Any ir_measures name. [default: nDCG@10, RR@10, R@100]")
 @click.option("--mode", "modes", type=options.MODE, multiple=True, help="The first is the baseline. [default: all]")
-@options.ranking
-@options.exact_search
+@search_options(["filter", "query_mode", "exact", "lexical_query", "fusion", "weight", "cutoff"])
+@click.option(
+    "--fit-weight", is_flag=True, help="Choose --weight on half of the queries, and report on the other half."
+)
 @click.option("--drop-own-document", is_flag=True, help="Leave out the document that is the query itself.")
 @click.option("--with-run", type=options.FILE, multiple=True, help="A TREC run to compare as well.")
 @click.option("--runs", type=click.Path(path_type=Path, file_okay=False), help="Write TREC runs to this folder.")
@@ -36,8 +39,8 @@ def command(
     judged: Any,
     measures: tuple[str, ...],
     modes: tuple[str, ...],
-    ranking: dict[str, Any],
-    exact: bool,
+    search: dict[str, Any],
+    fit_weight: bool,
     drop_own_document: bool,
     with_run: tuple[Path, ...],
     runs: Path | None,
@@ -55,14 +58,28 @@ def command(
     from splade_os.formats.judgments import read_run
 
     if sweep or plot:
-        _check_sweep(sweep, plot, any([modes, "filter" in ranking, with_run, runs, per_query, drop_own_document]))
-    index, (queries, qrels) = open_index(exact=exact), judged
+        _check_sweep(
+            sweep,
+            plot,
+            any(
+                [
+                    modes,
+                    search.keys() & {"filter", "lexical_query", "cutoff"},
+                    fit_weight,
+                    with_run,
+                    runs,
+                    per_query,
+                    drop_own_document,
+                ]
+            ),
+        )
+    index, (queries, qrels) = open_index(exact=search.get("exact", False)), judged
     if missing := index.count_missing():
         note(f"Warning: about {missing:,} documents have no vector yet, which holds SPLADE's scores down.")
     if sweep:
         with interruptible():
             table = pruning.sweep(
-                index, queries, qrels, levels=sweep, measures=measures, query_mode=ranking.get("query_mode")
+                index, queries, qrels, levels=sweep, measures=measures, query_mode=search.get("query_mode")
             )
         if plot:
             pruning.plot_sweep(table, plot)
@@ -76,8 +93,8 @@ def command(
             measures=measures,
             drop_own_document=drop_own_document,
             other_runs=other_runs,
-            exact=exact,
-            **ranking,
+            fit_weight=fit_weight,
+            **search,
         )
         _save(result, runs, per_query)
         table = result.summary
@@ -87,7 +104,7 @@ def command(
 def _check_sweep(levels: tuple[str, ...], plot: Path | None, has_other_options: bool) -> None:
     if has_other_options or not levels:
         raise click.UsageError(
-            "A sweep needs --sweep levels, and takes no modes, filter, runs, --per-query or --drop-own-document."
+            "A sweep needs --sweep levels, and takes no modes, filter, lexical query, cutoff, runs or per-query output."
         )
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.UsageError("The plot's name must end in .png, .svg or .pdf.")
@@ -116,3 +133,5 @@ def _print(table: "DataFrame", as_json: bool) -> None:
     print_table(["", *rows], [[column, *(row.get(column, "") for row in rows.values())] for column in table.columns])
     if "won" in table:
         say(f"\nwon, lost and p_value (paired t-test) are on {table.columns[0]}, against {table.index[0]}.")
+    if "weight" in table:
+        say("The weight was chosen on half of the queries. Every figure above is from the other half.")

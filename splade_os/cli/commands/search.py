@@ -1,69 +1,67 @@
+import json
 from typing import Any
 
 import click
 
 from splade_os.cli import options
-from splade_os.cli.terminal import excerpt, note, print_json, print_table
+from splade_os.cli.search_options import search_options
+from splade_os.cli.terminal import excerpt, note, print_json, print_table, say
 
 
 @click.command("search")
 @options.index_name
 @click.argument("query")
-@click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="How many hits.")
-@click.option("--offset", type=click.IntRange(0), default=0, help="How many hits to pass over.")
-@click.option("--mode", type=options.MODE, default="sparse", show_default=True)
-@options.ranking
-@options.json_option("--lexical-query", "Your own query clause, in place of the built-in BM25 one.")
-@options.json_option("--sort", "A sort, in place of the score.")
-@click.option("--select", multiple=True, metavar="FIELD", help="A source field to return; repeat for more.")
-@click.option("--highlight", is_flag=True, help="Return the fragments that match.")
-@options.exact_search
+@search_options()
 @click.option("--print-query", is_flag=True, help="Print the request instead of sending it.")
 @options.as_json
 @options.stored_index
 def command(
-    *,
-    query: str,
-    exact: bool,
-    print_query: bool,
-    ranking: dict[str, Any],
-    select: tuple[str, ...],
-    as_json: bool,
-    open_index: options.OpenIndex,
-    k: int,
-    offset: int,
-    mode: str,
-    lexical_query: Any,
-    sort: Any,
-    highlight: bool,
+    *, query: str, search: dict[str, Any], print_query: bool, as_json: bool, open_index: options.OpenIndex
 ) -> None:
     """Search INDEX.
 
     Example: splade-os search articles "heart attack" --filter '{"term": {"year": 2020}}'
     """
-    index = open_index(exact=exact)
-    request = {"k": k, "offset": offset, "mode": mode, "lexical_query": lexical_query, "sort": sort}
-    request |= {**ranking, "highlight": highlight, "exact": exact, "fields": select or None}
+    index = open_index(exact=search.get("exact", False))
     if print_query:
-        bodies = index.requests(query, **request)
+        bodies = index.requests(query, **search)
         print_json(bodies[0] if len(bodies) == 1 else bodies)
         return
-    hits = index.search(query, **request)
-    if mode != "bm25" and (missing := index.count_missing()):
+    hits = index.search(query, **search)
+    if search.get("mode") != "bm25" and (missing := index.count_missing()):
         note(f"Warning: the backfill is incomplete. About {missing:,} documents have no vector yet.")
+    summaries = {} if hits.total is None else {"total": hits.total, "aggregations": hits.aggregations}
     if as_json:
-        print_json({"hits": [_as_json(hit) for hit in hits]})
-    elif hits:
-        print_table(
-            ["score", "id", "text"], [[hit.score, hit.id, _preview(hit, index.field.text_fields)] for hit in hits]
-        )
-    else:
+        print_json({"hits": [_as_json(hit) for hit in hits], **summaries})
+        return
+    if hits:
+        header = ["score", "id", *["sort"] * bool(hits[0].sort), "text"]
+        rows = [
+            [hit.score, hit.id, *[json.dumps(hit.sort)] * bool(hit.sort), _preview(hit, index.field.text_fields)]
+            for hit in hits
+        ]
+        print_table(header, rows)
+    elif not hits.total:
         note("No hits.")
+    if hits.total is not None:
+        say(f"\n{hits.total:,} documents match.")
+    for name, result in hits.aggregations.items():
+        say(f"{name}: {_summary(result)}")
+
+
+def _summary(aggregation: dict[str, Any]) -> str:
+    buckets = aggregation.get("buckets")
+    if not isinstance(buckets, list):
+        return json.dumps(aggregation, ensure_ascii=False)
+    return ", ".join(f"{each.get('key_as_string', each.get('key'))} ({each['doc_count']:,})" for each in buckets)
 
 
 def _as_json(hit: Any) -> dict[str, Any]:
-    highlights = {"highlights": hit.highlights} if hit.highlights else {}
-    return {"id": hit.id, "score": hit.score, "source": hit.source, **highlights}
+    inner = {name: [_as_json(each) for each in group] for name, group in hit.inner_hits.items()}
+    extras = {"highlights": hit.highlights, "sort": hit.sort, "inner_hits": inner}
+    return {"id": hit.id, "score": hit.score, "source": hit.source} | {
+        key: each for key, each in extras.items() if each
+    }
 
 
 def _preview(hit: Any, text_fields: list[str]) -> str:

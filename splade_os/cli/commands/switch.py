@@ -25,6 +25,6 @@ def command(*, name: str, field: str, force: bool, settings: dict[str, Any], cli
     index = SparseIndex.open(client, name, field=field)
     if settings:
         encoder = SpladeEncoder.from_pretrained(**index.field.config.options(settings))
-        index = SparseIndex.prepare(client, name, encoder, index.field.text_fields, field=field)
+        index = SparseIndex.prepare(client, name, encoder, index.field.weighted_fields, field=field)
     index.make_default(force=force)
     note(f"Searches of {name} now use {field}.")

@@ -44,6 +44,11 @@ class IndexMapping:
         """Those fields and their stamps."""
         return self.vector_fields | set(map(schema.stamp_name, self.vector_fields))
 
+    def nested_path(self, name: str) -> str:
+        """The innermost `nested` field around the field at this dotted path, or an empty string."""
+        around = (path for path in self.fields if name.startswith(f"{path}.") and self.field_type(path) == "nested")
+        return max(around, key=len, default="")
+
     def field_type(self, name: str) -> str | None:
         """The type of the field at this dotted path, or None if it is not mapped."""
         return self.fields[name].get("type", "object") if name in self.fields else None
@@ -162,7 +167,7 @@ def check_can_hold(cluster: Cluster, index: IndexMapping, field: VectorField) ->
 def create_index(cluster: Cluster, name: str, field: VectorField, settings: dict[str, Any] | None) -> None:
     """Create an index with the vector field and its text fields. Another job may have just done the same."""
     mappings = {
-        "_meta": {schema.META_KEY: Meta(default=field.name, fields={field.name: field})},
+        "_meta": {schema.META_KEY: Meta(default=field.name, fields={field.name: field}).to_store()},
         "properties": schema.text_properties(field.text_fields) | schema.vector_properties(field.name),
     }
     try:
@@ -197,6 +202,7 @@ def update_meta(
         (current,) = read_indexes(cluster, index)
         wanted = schema.read_meta(current.mapping, index)
         change(wanted)
+        wanted = wanted.to_store()
         if wanted == current.meta and (properties or {}).keys() <= current.fields.keys():
             return
         meta = current.mapping.get("_meta", {}) | {schema.META_KEY: wanted}

@@ -11,7 +11,7 @@ from splade_os.errors import ClusterError
 from splade_os.formats.documents import values_at
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.schema import source_bytes
-from splade_os.index.queries import Clause, Filter, filtered, kept_terms, sparse_query
+from splade_os.index.queries import Clause, any_of, kept_terms, sparse_query, within
 from splade_os.vectors import Vector, unescape
 
 
@@ -26,13 +26,12 @@ class ForeignField:
     """
 
     name: str
-    nested_path: str | None
+    nested_path: str
     has_plugin: bool
 
     @classmethod
     def find(cls, cluster: Cluster, index: IndexMapping, through: str, name: str) -> "ForeignField":
         """Look at the field in one index that maps it. `through` is the name that may be searched."""
-        around = [path for path in index.fields if name.startswith(f"{path}.") and index.field_type(path) == "nested"]
         try:
             cluster.search(through, {"size": 0, "terminate_after": 1, "query": _plugin_query(name, {".": 1.0})})
             has_plugin = True
@@ -40,21 +39,13 @@ class ForeignField:
             if error.status != 400:
                 raise
             has_plugin = False
-        return cls(name, max(around, key=len, default=None), has_plugin)
+        return cls(name, index.nested_path(name), has_plugin)
 
-    def query(self, vector: Vector, filter: Filter) -> Clause:
-        """The dot product with `vector`, for documents that pass the filter."""
+    def query(self, vector: Vector, room: int) -> Clause:
+        """The dot product with `vector`, in at most `room` clauses."""
         dotted = {token: weight for token, weight in vector.items() if "." in token and self.has_plugin}
-        # Each dotted token takes a second clause.
-        terms = kept_terms(vector, filter, reserved=len(dotted))
-        clause = sparse_query(terms, self.name)
-        if dotted:
-            clause = {"bool": {"should": [clause, _plugin_query(self.name, dotted)]}}
-        if self.nested_path:
-            clause = {
-                "nested": {"path": self.nested_path, "query": clause, "score_mode": "max", "ignore_unmapped": True}
-            }
-        return filtered(clause, filter)
+        clause = sparse_query(kept_terms(vector, room - len(dotted)), self.name)
+        return within(self.nested_path, any_of([clause, _plugin_query(self.name, dotted)]) if dotted else clause)
 
     def vectors(self, source: Source) -> Iterator[Vector]:
         """A document's vectors, one for each chunk, less the tokens that no query can match."""

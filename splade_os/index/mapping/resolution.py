@@ -9,6 +9,7 @@ from splade_os.encoding.encoder import SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import InputError
 from splade_os.formats.documents import ENCODING_KEY, Record, field_names, require_text_fields, usual_text_fields
+from splade_os.formats.text_fields import field_weights
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.schema import Origin, VectorField, read_origin
@@ -46,7 +47,7 @@ def resolve_field(
     if recorded is None:
         return VectorField(field, guess_text_fields(), _config(settings, runtime))
     config = _config(recorded.config.options(dict(settings)), runtime) if settings else recorded.config
-    resolved = VectorField(field, list(text_fields) or recorded.text_fields, config)
+    resolved = VectorField(field, list(text_fields) or recorded.weighted_fields, config)
     recorded.require_same_vectors(resolved, name if stored else "the vector file")
     for option in sorted(settings.keys() & {"query_mode", "query_model", "idf"}) if stored else ():
         if getattr(recorded.config, option) != getattr(config, option):
@@ -96,7 +97,7 @@ def resolve_field_of_records(
 
 def text_fields_among(found: set[str], named: Sequence[str]) -> list[str]:
     """The text fields that the user `named`, or else the usual ones, among the fields `found` in the records."""
-    require_text_fields(named, found)
+    require_text_fields(list(field_weights(named)), found)
     return list(named) or usual_text_fields(found)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,12 +13,14 @@ from splade_os.cluster.responses import Source
 from splade_os.encoding.checkpoint.files import digest
 from splade_os.encoding.config import EncoderConfig
 from splade_os.errors import IndexStateError, InputError
-from splade_os.formats.documents import ENCODING_KEY, text_of, to_json
+from splade_os.formats.documents import ENCODING_KEY, to_json
+from splade_os.formats.text_fields import WeightedText, field_weights, normalised_fields, weighted_text
 from splade_os.index.mapping.top_terms import top_terms
 from splade_os.index.search.plans import Plan
 from splade_os.vectors import Vector, escape, unescape
 
-FORMAT = 1
+# Format 2 adds weights to text fields. Whatever has none is still written as format 1, for older releases to read.
+FORMAT = 2
 META_KEY = "splade_os"
 DEFAULT_FIELD = "splade"
 
@@ -32,8 +34,22 @@ class VectorField(msgspec.Struct, frozen=True, dict=True):
     """A vector field, and how its vectors are made."""
 
     name: str
-    text_fields: list[str]
+    # Each text field's dotted path, with any weight: `title^3`.
+    weighted_fields: list[str] = msgspec.field(name="text_fields")
     config: EncoderConfig = msgspec.field(name="recipe")
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "weighted_fields", normalised_fields(self.weighted_fields))
+
+    @cached_property
+    def text_weights(self) -> dict[str, float]:
+        """The weight of each text field, by dotted path."""
+        return field_weights(self.weighted_fields)
+
+    @cached_property
+    def text_fields(self) -> list[str]:
+        """The dotted paths of the text fields."""
+        return list(self.text_weights)
 
     @property
     def stamp_name(self) -> str:
@@ -43,7 +59,7 @@ class VectorField(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def signature(self) -> str:
         """A digest of everything that shapes the field's vectors."""
-        return digest([self.config.signature(), self.text_fields])[:8]
+        return digest([self.config.signature(), self.weighted_fields])[:8]
 
     def require_same_vectors(self, other: "VectorField", where: str) -> None:
         """Raise, naming each difference, unless `other` would make the same vectors.
@@ -51,8 +67,8 @@ class VectorField(msgspec.Struct, frozen=True, dict=True):
         `where` names this field's place.
         """
         differences = self.config.differences(other.config)
-        if self.text_fields != other.text_fields:
-            differences.append(f"the text fields are {self.text_fields}, not {other.text_fields}")
+        if self.weighted_fields != other.weighted_fields:
+            differences.append(f"the text fields are {self.weighted_fields}, not {other.weighted_fields}")
         if differences:
             raise IndexStateError(
                 f"The field {self.name!r} of {where} was encoded differently: {'; '.join(differences)}. "
@@ -61,14 +77,15 @@ class VectorField(msgspec.Struct, frozen=True, dict=True):
 
     def hash(self, text: str) -> str:
         """What the stamp of a current vector of this text holds."""
-        text_hash = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=10).hexdigest()
+        hashed = repr((str(text), text.parts)) if isinstance(text, WeightedText) else text
+        text_hash = hashlib.blake2b(hashed.encode(errors="surrogatepass"), digest_size=10).hexdigest()
         return f"{self.signature}-{text_hash}"
 
     def text(self, source: Source) -> str:
         """The text that a document's vector is made from."""
         # The standard parser takes the lone surrogates that a cluster may hold.
         wanted = (key for key in source if any(f"{path}.".startswith(f"{key}.") for path in self.text_fields))
-        return text_of({key: json.loads(bytes(source[key])) for key in wanted}, self.text_fields)
+        return weighted_text({key: json.loads(bytes(source[key])) for key in wanted}, self.text_weights)
 
     def vector(self, source: Source) -> Vector | None:
         """A document's stored vector, or None."""
@@ -107,22 +124,51 @@ class VectorField(msgspec.Struct, frozen=True, dict=True):
         return {key: source[key].copy() for key in (self.name, self.stamp_name) if key in source}
 
 
+class Scale(msgspec.Struct, frozen=True):
+    """What brings a lexical query's scores to SPLADE's scale, as measured on an index of this many `documents`."""
+
+    # The vector field's name and signature.
+    field: str
+    query_mode: str
+    # The shape of the team's own lexical query, or empty for the built-in one.
+    lexical: str
+    factor: float
+    documents: int
+
+    @property
+    def purpose(self) -> tuple[str, str, str]:
+        """What it was measured for."""
+        return self.field, self.query_mode, self.lexical
+
+
 class Meta(msgspec.Struct):
     """Our part of the mapping's `_meta`."""
 
-    format: int = FORMAT
+    format: int = 1
     default: str | None = None
     fields: dict[str, VectorField] = {}
     # Tells a running backfill that a field was taken out, and not lost to another writer of `_meta`.
     removed: list[str] = []
     plans: list[Plan] = []
+    scales: list[Scale] = []
+
+    def to_store(self) -> "Meta":
+        """With the lowest format that holds it."""
+        return msgspec.structs.replace(
+            self, format=format_for(each for field in self.fields.values() for each in field.weighted_fields)
+        )
+
+
+def format_for(weighted_fields: Iterable[str]) -> int:
+    """The lowest format that holds these text fields."""
+    return 2 if any(weight != 1 for each in weighted_fields for weight in field_weights([each]).values()) else 1
 
 
 def read_meta(mapping: dict[str, Any], index: str) -> Meta:
     """Our part of an index's `_meta`. Raises if it is damaged or of a newer format."""
     stored = mapping.get("_meta", {}).get(META_KEY, {})
     try:
-        require_known_format(stored.get("format", FORMAT), index)
+        require_known_format(stored.get("format", 1), index)
         return msgspec.convert(stored, Meta)
     except (AttributeError, TypeError, msgspec.ValidationError) as error:
         raise IndexStateError(
@@ -137,7 +183,11 @@ class Origin(msgspec.Struct):
     text_fields: list[str]
     config: EncoderConfig = msgspec.field(name="recipe")
     queries: bool = False
-    format: int = FORMAT
+    format: int = 1
+
+    def __post_init__(self) -> None:
+        self.text_fields = normalised_fields(self.text_fields)
+        self.format = format_for(self.text_fields)
 
 
 def read_origin(stored: Any) -> Origin:

@@ -9,17 +9,19 @@ from splade_os.cluster.responses import Source
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import IndexStateError
-from splade_os.index.mapping import catalog, schema
+from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.foreign import ForeignField
 from splade_os.index.mapping.schema import VectorField
-from splade_os.index.queries import Clause, Filter, sparse_query
+from splade_os.index.queries import MAX_CLAUSES, Clause, kept_terms, sparse_query
+from splade_os.index.search.hybrid.lexical import LexicalFields
 from splade_os.index.search.plans import Plan
 from splade_os.vectors import Vector
 
 # How long a search or a backfill may go on with what it last read of `_meta`.
 REREAD_SECONDS = 5.0
+_MOST_FOREIGN_TEXT_FIELDS = 30
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,11 @@ class FieldSnapshot:
         if not opening.model or not mapped:
             raise no_such_field(indexes, name, wanted)
         encoder = SpladeEncoder.from_pretrained(opening.model, **dataclasses.asdict(opening.runtime))
-        field_encoder = FieldEncoder(VectorField(wanted, ["*"], encoder.config), lambda: encoder)
+        # Nothing records its text, so BM25 and highlighting take every text field.
+        texts = [name for name, each in mapped[0].fields.items() if each.get("type") == "text"]
+        field_encoder = FieldEncoder(
+            VectorField(wanted, texts[:_MOST_FOREIGN_TEXT_FIELDS] or ["*"], encoder.config), lambda: encoder
+        )
         return cls(name, indexes, field_encoder, opening, ForeignField.find(cluster, mapped[0], name, wanted))
 
     def updated(self, indexes: list[IndexMapping]) -> "FieldSnapshot":
@@ -82,9 +88,11 @@ class FieldSnapshot:
         if self.record and any(self.field.name in index.meta.removed for index in indexes):
             raise no_such_field(indexes, self.name, self.field.name)
 
-    def sparse_query(self, vector: Vector, filter: Filter = None) -> Clause:
-        """The dot product of `vector` with this field, for documents that pass the filter."""
-        return self.foreign.query(vector, filter) if self.foreign else sparse_query(vector, self.field.name, filter)
+    def sparse_query(self, vector: Vector, room: int = MAX_CLAUSES) -> Clause:
+        """The dot product of `vector` with this field, in at most `room` clauses."""
+        if self.foreign:
+            return self.foreign.query(vector, room)
+        return sparse_query(kept_terms(vector, room) if len(vector) > room else vector, self.field.name)
 
     def stored_vectors(self, source: Source) -> list[Vector]:
         """A document's vectors in this field: none or one, or one for each chunk of another tool's field."""
@@ -114,14 +122,9 @@ class FieldSnapshot:
         return {self.field.name}.union(*(index.our_fields for index in self.indexes))
 
     @cached_property
-    def lexical_fields(self) -> list[str]:
+    def lexical_fields(self) -> LexicalFields:
         """The fields that BM25 searches."""
-        copied = [
-            {name for name, definition in index.fields.items() if schema.LEXICAL_FIELD in definition.get("copy_to", ())}
-            for index in self.indexes
-        ]
-        is_combined = all(names == set(self.field.text_fields) for names in copied)
-        return [schema.LEXICAL_FIELD] if is_combined else self.field.text_fields
+        return LexicalFields.of(self.indexes, self.field.text_weights)
 
 
 def no_such_field(indexes: list[IndexMapping], name: str, field: str) -> IndexStateError:

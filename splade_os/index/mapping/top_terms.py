@@ -20,7 +20,7 @@ _FEWEST, _MOST = 3, 10
 def top_terms(text: str, vector: Vector) -> dict[str, Any]:
     """A token that is only part of one of the text's words is neither literal nor an expansion."""
     wanted = min(_MOST, max(_FEWEST, len(vector) // _TERMS_FOR_EACH_LISTED))
-    spaced = f" {text.lower().translate(_ASCII_SEPARATORS) if text.isascii() else _SEPARATORS.sub(' ', _folded(text))} "
+    spaced = f" {text.lower().translate(_ASCII_SEPARATORS) if text.isascii() else _SEPARATORS.sub(' ', folded(text))} "
     literal: list[str] = []
     expansions: list[str] = []
     for word in _whole_words(sorted(vector, key=vector.__getitem__, reverse=True)[: 6 * wanted]):
@@ -38,8 +38,9 @@ def _whole_words(tokens: list[str]) -> list[str]:
         # These mark the start of a word. Byte-level tokens are readable only where they are ASCII.
         tokens = [token[1:] for token in tokens if token[0] == "▁" or (token[0] == "Ġ" and token[1:].isascii())]
     words = [token for token in tokens if token.isalnum() and len(token) > 1]
-    return words if joined.isascii() and joined.islower() else list(map(_folded, words))
+    return words if joined.isascii() and joined.islower() else list(map(folded, words))
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
+    """The text in lower case and without accents, as an uncased model reads it."""
     return _ACCENTS.sub("", unicodedata.normalize("NFD", text.lower()))

@@ -1,6 +1,7 @@
 """Why a document scores what it does."""
 
 import logging
+import math
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,8 @@ from splade_os.cluster.responses import StoredDocument
 from splade_os.encoding.expansion import Span, Term, shade, trace
 from splade_os.errors import InputError, ModelUnavailableError
 from splade_os.index.mapping.snapshot import FieldSnapshot
-from splade_os.index.queries import kept_terms
+from splade_os.index.queries import MAX_CLAUSES, Clause, filtered, kept_terms
+from splade_os.index.search.ranking import Ranking
 from splade_os.vectors import Vector, dot, heaviest, unescape
 
 log = logging.getLogger(__name__)
@@ -59,7 +61,18 @@ class Contribution:
 
 @dataclass(frozen=True)
 class Explanation:
-    """`score` is the cluster's own. `notes` say why the document did not match, or is out of date."""
+    """Why a document scores what it does. It renders as HTML in a notebook.
+
+    Attributes:
+        id: The document's `_id`.
+        score: The cluster's own score: `sparse_score` plus `lexical_score`.
+        terms: The terms that the query and the document share, largest contribution first.
+        notes: Why the document did not match, is filtered out, or is out of date.
+        query: The query's text.
+        text: The document's text.
+        lexical_score: BM25's part of a hybrid score, after scaling. None in `sparse` mode.
+        other: The explanation of a second document, if one was given to compare with.
+    """
 
     id: str
     score: float
@@ -67,15 +80,41 @@ class Explanation:
     notes: list[str]
     query: str
     text: str
+    lexical_score: float | None = None
+    other: "Explanation | None" = None
+
+    @property
+    def sparse_score(self) -> float:
+        """SPLADE's part of the score: the sum of the terms' contributions."""
+        return math.fsum(term.contribution for term in self.terms)
+
+    @property
+    def differences(self) -> list[tuple[str, float, float]]:
+        """Each term, and BM25, with what it adds to this document and to the other. The largest gap comes first."""
+        if self.other is None:
+            return []
+        ours, theirs = (
+            {term.query.label: term.contribution for term in each.terms}
+            | ({} if each.lexical_score is None else {"(BM25)": each.lexical_score})
+            for each in (self, self.other)
+        )
+        rows = [(label, ours.get(label, 0.0), theirs.get(label, 0.0)) for label in ours | theirs]
+        return sorted(rows, key=lambda row: -abs(row[1] - row[2]))
 
     def to_dict(self) -> dict[str, Any]:
         """As `explain --json` prints it."""
-        return {
+        result = {
             "id": self.id,
             "score": self.score,
             "terms": [term.to_dict() for term in self.terms],
             "notes": self.notes,
         }
+        if self.lexical_score is not None:
+            result |= {"sparse_score": self.sparse_score, "lexical_score": self.lexical_score}
+        if self.other:
+            gaps = [{"term": label, "this": this, "other": other} for label, this, other in self.differences]
+            result |= {"other": self.other.to_dict(), "differences": gaps}
+        return result
 
     def query_spans(self) -> list[Span]:
         """The query's words, each shaded by what it adds to the score."""
@@ -89,12 +128,18 @@ class Explanation:
         return pages.fragment("explanation", self)
 
 
-def explain(cluster: Cluster, snapshot: FieldSnapshot, query: str, vector: Vector, document_id: str) -> Explanation:
-    """Explain one document's score for a query's `vector`. `query` is its text, if it has one."""
+def explain(cluster: Cluster, ranking: Ranking, document_id: str, other_id: str | None = None) -> Explanation:
+    """Explain one document's score, and that of another beside it."""
+    snapshot, options, query = ranking.snapshot, ranking.options, ranking.text or ""
     field, encoder = snapshot.field, snapshot.field_encoder.encoder()
-    only = {"ids": {"values": [document_id]}}
-    query_vector = unescape(kept_terms(vector, only))
-    stored = _scored_document(cluster, snapshot, query_vector, only)
+    sparse_share, lexical_share = (0.0, 1.0) if options.mode == "bm25" else ranking.shares
+    query_vector = unescape(
+        kept_terms({token: weight * sparse_share for token, weight in ranking.vector.items()}, MAX_CLAUSES - 2)
+    )
+    stored = _scored_document(cluster, snapshot, snapshot.sparse_query(query_vector), document_id)
+    lexical_score = None
+    if options.mode != "sparse":
+        lexical_score = lexical_share * (_scored_document(cluster, snapshot, ranking.lexical, document_id).score or 0.0)
     text, vectors = field.text(stored.source), snapshot.stored_vectors(stored.source)
     document_vector = max(vectors, key=lambda each: dot(query_vector, each), default={})
     shared = {token: as_stored(document_vector[token]) for token in query_vector if token in document_vector}
@@ -110,14 +155,14 @@ def explain(cluster: Cluster, snapshot: FieldSnapshot, query: str, vector: Vecto
     terms = sorted(
         (Contribution(term, by_token[term.token]) for term in query_side.terms), key=lambda t: -t.contribution
     )
-    return Explanation(
-        stored.id,
-        stored.score or 0.0,
-        terms,
-        _notes(snapshot, stored, text, query_vector, document_vector),
-        query,
-        text,
-    )
+    score = (stored.score or 0.0) + (lexical_score or 0.0)
+    notes = [] if options.mode == "bm25" else _notes(snapshot, stored, text, ranking.vector, document_vector)
+    if lexical_score:
+        notes = [note.replace("No match", "No match for SPLADE") for note in notes]
+    if score and (ranking.filters or options.cutoff_share):
+        notes += _exclusions(cluster, ranking, document_id)
+    other = None if other_id is None else explain(cluster, ranking, other_id)
+    return Explanation(stored.id, score, terms, notes, query, text, lexical_score, other)
 
 
 def as_stored(weight: float) -> float:
@@ -126,13 +171,22 @@ def as_stored(weight: float) -> float:
     return struct.unpack("f", struct.pack("I", bits >> 15 << 15))[0]
 
 
-def _scored_document(cluster: Cluster, snapshot: FieldSnapshot, vector: Vector, only: dict[str, Any]) -> StoredDocument:
+def _exclusions(cluster: Cluster, ranking: Ranking, document_id: str) -> list[str]:
+    def matches(clause: Clause) -> bool:
+        body = {"query": filtered(clause, {"ids": {"values": [document_id]}}), "_source": False}
+        return bool(cluster.search_all(ranking.snapshot.name, [body])[0].docs)
+
+    if not matches(filtered({"match_all": {}}, ranking.filters)):
+        return ["It is no hit, as it does not pass the filter."]
+    return [] if matches(ranking.clause()) else [f"It is no hit, as the cutoff is {ranking.least_score:.3f}."]
+
+
+def _scored_document(cluster: Cluster, snapshot: FieldSnapshot, clause: Clause, document_id: str) -> StoredDocument:
     """By a search, so that routing and aliases need no thought."""
-    clause = snapshot.sparse_query(vector)
-    body = {"query": {"bool": {"filter": only, "should": clause}}, "size": 2}
+    body = {"query": {"bool": {"filter": {"ids": {"values": [document_id]}}, "should": clause}}, "size": 2}
     found = cluster.search_all(snapshot.name, [body])[0].docs
     if not found:
-        raise InputError(f"{snapshot.name} has no document {only['ids']['values'][0]!r}. Check the id.")
+        raise InputError(f"{snapshot.name} has no document {document_id!r}. Check the id.")
     if len(found) > 1:
         raise InputError(f"Both {found[0].index} and {found[1].index} have that id. Name one of them as the index.")
     return found[0]

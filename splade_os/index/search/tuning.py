@@ -19,8 +19,9 @@ from splade_os.index.mapping.schema import Meta
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.queries import planned_request, search_request, sparse_query
 from splade_os.index.sampling import word_span
-from splade_os.index.search.execution import Body, query_vectors
+from splade_os.index.search.execution import Body
 from splade_os.index.search.plans import DEPTH, READY_VECTORS, Plan
+from splade_os.index.search.ranking import query_vectors
 from splade_os.vectors import Query, Vector
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -60,15 +60,22 @@ class Backfill:
         """Scan until a round finds nothing to do."""
         self._rounds.until_quiet(self._round)
 
-    def follow(self, stop: threading.Event) -> None:
-        """Scan until `stop` is set. If no field was named, move to the index's default field when that changes."""
+    def follow(self, stop: threading.Event, calibrate: Callable[[FieldSnapshot], None]) -> None:
+        """Scan until `stop` is set. If no field was named, move to the index's default field when that changes.
+
+        `calibrate` is called after the first round, and again each time the number of writes has doubled.
+        """
         snapshot = self._snapshot
         default = catalog.default_field_name(snapshot.indexes, snapshot.field.name)
         self._follows_default = not snapshot.opening.is_field_named and snapshot.field.name == default
+        next_calibration = 0
         while not stop.is_set():
             submitted = 0
             with self._rounds.riding_out_outages():
                 submitted = self._round()
+                if self._context.report.written >= next_calibration:
+                    next_calibration = 2 * self._context.report.written + 1
+                    calibrate(self._snapshot)
             if not submitted:
                 stop.wait(_POLL_SECONDS)
 

@@ -14,9 +14,10 @@ from splade_os.cluster.bulk.destination import Destination
 from splade_os.cluster.responses import Source, StoredDocument
 from splade_os.encoding.token_ids import KeyReader
 from splade_os.errors import InputError, ModelError
-from splade_os.formats.documents import Document, Record, text_of, to_json
+from splade_os.formats.documents import Document, Record, to_json
 from splade_os.formats.intake import documents_of
 from splade_os.formats.outcomes import Outcome, Status
+from splade_os.formats.text_fields import weighted_text
 from splade_os.index.mapping import catalog, installation
 from splade_os.index.mapping import snapshot as snapshots
 from splade_os.index.mapping.schema import VectorField, read_origin, source_bytes, stamp_name
@@ -68,6 +69,7 @@ class Ingest:
         self._keys = KeyReader(snapshot.field_encoder.tokenizer, options.vector_keys)
         self._prune = Pruning.parse(field.config.prune) if field.config.prune else None
         self._accepted_origin: Any = None
+        self.has_encoded = False
         self._details = details = catalog.read_details(context.cluster, self._index.name, context.index)
         self._destination = Destination(
             context.cluster,
@@ -91,6 +93,7 @@ class Ingest:
             for incoming, vector in pending:
                 if time.monotonic() - self._checked_at > snapshots.REREAD_SECONDS:
                     self._check_meta()
+                self.has_encoded |= bool(incoming.text_to_encode)
                 writer.submit(self._change(incoming, vector))
         self._check_meta()
 
@@ -121,7 +124,7 @@ class Ingest:
             raise InputError(f"The record has a field {self._field.name!r} of its own. Choose another --field.")
         content, vector = to_json(document.fields), self._ready_vector(document)
         source = _decode_source(content)
-        text = text_of(document.fields, self._field.text_fields)
+        text = weighted_text(document.fields, self._field.text_weights)
         has_vector = vector is not None or self._field.state(source, text) == "current"
         size = len(content) + 16 * len(vector or ())
         return _Incoming(document, source, text, vector, size, "" if has_vector else text, self._started_empty)

@@ -8,9 +8,10 @@ import msgspec
 
 from splade_os.encoding.encoder import SpladeEncoder
 from splade_os.errors import InputError
-from splade_os.formats.documents import ENCODING_KEY, Document, text_of, to_json
+from splade_os.formats.documents import ENCODING_KEY, Document, to_json
 from splade_os.formats.outcomes import Outcome, Report
 from splade_os.formats.output.resumable import Blocks
+from splade_os.formats.text_fields import field_weights, weighted_text
 from splade_os.index.mapping.schema import Origin
 from splade_os.streams import chunks
 from splade_os.vectors import Vector
@@ -42,7 +43,7 @@ class _Line:
 
 
 def _with_text(documents: Iterable[Document], origin: Origin, report: Report) -> Iterator[_Line]:
-    label = msgspec.Raw(to_json(origin))
+    label, weights = msgspec.Raw(to_json(origin)), field_weights(origin.text_fields)
     for document in documents:
         try:
             if "vector" in document.fields:
@@ -51,7 +52,7 @@ def _with_text(documents: Iterable[Document], origin: Origin, report: Report) ->
             start = to_json({"_id" if "id" in document.fields else "id": document.id})[:-1]
             routing = {"_routing": document.routing} if document.routing else {}
             rest = to_json({**document.fields, **routing, ENCODING_KEY: label})[1:] + b"\n"
-            yield _Line(text_of(document.fields, origin.text_fields), start, rest)
+            yield _Line(weighted_text(document.fields, weights), start, rest)
         except InputError as error:
             report.add(Outcome("failed", document.record, str(error)))
 

@@ -12,12 +12,14 @@ from splade_os.cluster.responses import StoredDocument
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.errors import InputError
 from splade_os.formats.documents import require_text_fields, text_of
+from splade_os.formats.text_fields import field_weights
 from splade_os.index import queries
 from splade_os.index.mapping import catalog, installation
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.schema import VectorField
 from splade_os.index.sampling import shuffled
 from splade_os.index.search.hits import parsed
+from splade_os.index.search.hybrid.lexical import LexicalFields
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.index.temporary import temporary_index
 from splade_os.streams import chunks
@@ -34,7 +36,7 @@ class Corpus:
     cluster: Cluster
     name: str
     text_fields: list[str]
-    lexical_fields: list[str]
+    lexical_fields: LexicalFields
     sparse: SparseIndex | None = None
 
     @classmethod
@@ -89,9 +91,9 @@ class Corpus:
         if sparse and not text_fields:
             return cls.of(sparse)
         found = installation.source_fields(cluster, name, indexes)
-        require_text_fields(text_fields, found)
-        paths = list(text_fields) or installation.usual_source_fields(found)
-        return cls(cluster.for_job(), name, paths, paths, sparse)
+        weights = field_weights(text_fields or installation.usual_source_fields(found))
+        require_text_fields(list(weights), found)
+        return cls(cluster.for_job(), name, list(weights), LexicalFields.of(indexes, weights), sparse)
 
     def search(self, texts: Sequence[str], depth: int, mode: str) -> list[list[str]]:
         """Return the ids of each query's top `depth` documents.
@@ -102,7 +104,7 @@ class Corpus:
             mode: `bm25`, `sparse` or `hybrid`.
         """
         if mode == "bm25":
-            clauses = (queries.bm25_query(text, self.lexical_fields) for text in texts)
+            clauses = (self.lexical_fields.query(text, queries.MAX_CLAUSES) for text in texts)
             bodies = (queries.search_request(clause, depth) | {"_source": False} for clause in clauses)
             batches = (self.cluster.search_all(self.name, part) for part in chunks(bodies, _QUERIES_A_REQUEST))
             return [[hit.id for hit in response.docs] for batch in batches for response in batch]

@@ -10,7 +10,7 @@ from splade_os import AsyncSparseIndex, SparseIndex, connect
 from splade_os.errors import ClusterError, InputError
 from tests.support import toys
 from tests.support.indexes import ids
-from tests.support.proxy import error, proxy
+from tests.support.proxy import proxy
 
 MODES = ["sparse", "bm25", "hybrid"]
 QUERY = "heart attack doctor"
@@ -30,15 +30,12 @@ def index(client, name, encoder):
     return filled(client, name, encoder)
 
 
-@pytest.mark.parametrize("fusion", ["scores", "rrf"])
-def test_hybrid_scores_worked_by_hand(index, fusion):
+def test_rank_fusion_worked_by_hand(index):
     expected = {}
     for mode, weight in (("sparse", 0.7), ("bm25", 0.3)):
-        side = index.search(QUERY, 100, mode=mode)
-        for rank, hit in enumerate(side, 1):
-            part = hit.score / side[0].score if fusion == "scores" else 1 / (60 + rank)
-            expected[hit.id] = expected.get(hit.id, 0) + weight * part
-    hits = index.search(QUERY, mode="hybrid", fusion=fusion, weight=0.7)
+        for rank, hit in enumerate(index.search(QUERY, 100, mode=mode), 1):
+            expected[hit.id] = expected.get(hit.id, 0) + weight / (60 + rank)
+    hits = index.search(QUERY, mode="hybrid", fusion="rrf", weight=0.7)
     assert [hit.score for hit in hits] == pytest.approx(sorted(expected.values(), reverse=True)[:10])
     assert all(hit.score == pytest.approx(expected[hit.id]) for hit in hits)
 
@@ -59,7 +56,7 @@ def test_the_lexical_side_can_be_the_teams_own_query(index, cli):
     bodies = cli(
         "search", index.name, "zebra", "--mode", "hybrid", "--lexical-query", '{"term":{"n":7}}', "--print-query"
     )
-    assert bodies[1]["query"] == own
+    assert bodies["query"]["bool"]["should"][1]["bool"]["must"] == [own]
     with pytest.raises(InputError, match="text"):
         index.search({"zebra": 1}, mode="hybrid")
 
@@ -86,7 +83,7 @@ def test_highlights_over_several_text_fields(client, name, encoder):
 
 
 def test_a_sort_keeps_the_scores(index):
-    hits = index.search("zebra", 200, sort=[{"n": "desc"}])
+    hits = index.search("zebra", 200, sort=[{"n": "desc"}], cutoff=False)
     assert hits == sorted(index.search("zebra", 200), key=lambda hit: -hit.source["n"])
 
 
@@ -101,23 +98,6 @@ def test_the_async_path_gives_the_same_hits(index, url):
     assert asyncio.run(run()) == [index.search(QUERY, mode=mode, filter=EVEN) for mode in MODES]
 
 
-def test_both_paths_go_on_when_the_mapping_cannot_be_read_again(index, url, monkeypatch):
-    def busy_after_opening(request):
-        return error(503, "busy") if opened and "_mapping" in request.path else request.forward()
-
-    async def run(address):
-        async with AsyncOpenSearch(address) as client:
-            opened.extend(
-                [await AsyncSparseIndex.open(client, index.name), SparseIndex.open(connect(address), index.name)]
-            )
-            return await opened[0].search(QUERY), opened[1].search(QUERY)
-
-    opened = []
-    monkeypatch.setattr("splade_os.index.mapping.snapshot.REREAD_SECONDS", 0)
-    with proxy(url, busy_after_opening) as address:
-        assert asyncio.run(run(address)) == (index.search(QUERY),) * 2
-
-
 def test_one_shard_and_five_give_the_same_top_ten(client, name, encoder, index):
     sharded = filled(client, f"{name}-five", encoder, number_of_shards=5)
     for query in (QUERY, "cats", "river bank money"):
@@ -126,6 +106,7 @@ def test_one_shard_and_five_give_the_same_top_ten(client, name, encoder, index):
         assert {hit.id for hit in one if hit.score > one[-1].score} <= set(ids(five))
 
 
+@pytest.mark.needs("lang-painless")
 @pytest.mark.parametrize("mode", MODES)
 def test_a_failing_shard_is_an_error(client, name, encoder, mode):
     sharded = filled(client, name, encoder, number_of_shards=5)

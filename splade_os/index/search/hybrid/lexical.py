@@ -1,0 +1,120 @@
+"""The built-in BM25 query, made from what the mapping can search."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from splade_os.errors import InputError
+from splade_os.index.mapping.catalog import IndexMapping
+from splade_os.index.mapping.schema import LEXICAL_FIELD
+from splade_os.index.queries import Clause, any_of, bm25_query, first_words, within
+
+_TEXT_TYPES = ("text", "match_only_text", "search_as_you_type", "annotated_text", "semantic")
+_MOST_KEYWORD_FIELDS = 40
+
+
+@dataclass(frozen=True)
+class LexicalFields:
+    """Where BM25 looks for the text that the vectors were made from.
+
+    Attributes:
+        weights: The analyzed fields and their weights, by the `nested` field around them or else by "".
+        unsearchable: The text fields that have no analyzed form, such as a `keyword` or one with `index: false`.
+        keywords: The keyword fields in which a code such as a SKU may stand, in the same arrangement.
+        shown: The fields to highlight, each with the field that is searched for it.
+    """
+
+    weights: dict[str, dict[str, float]]
+    unsearchable: list[str]
+    keywords: dict[str, list[str]]
+    shown: dict[str, str]
+
+    @classmethod
+    def of(cls, indexes: Sequence[IndexMapping], text_fields: Mapping[str, float]) -> "LexicalFields":
+        """Resolve source fields, each with its weight, in every index behind a name."""
+        weights: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        keywords: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        unsearchable: dict[str, None] = {}
+        shown: dict[str, str] = {}
+        # BM25 ranks a document best as a whole, where its fields were copied into one and none has a weight.
+        is_combined = set(text_fields.values()) == {1} and all(_copied(index) == set(text_fields) for index in indexes)
+        for index in indexes:
+            for path, weight in text_fields.items():
+                if (analyzed := _analyzed(index, path)) is None:
+                    unsearchable[path] = None
+                    continue
+                # A copy is in no source, so its original is highlighted.
+                shown[analyzed if analyzed.startswith(f"{path}.") else path] = analyzed
+                weights[index.nested_path(analyzed)][LEXICAL_FIELD if is_combined else analyzed] = weight
+            for path in list(_keyword_fields(index))[:_MOST_KEYWORD_FIELDS]:
+                keywords[index.nested_path(path)][path] = None
+        return cls(dict(weights), list(unsearchable), {key: list(each) for key, each in keywords.items()}, shown)
+
+    def require_all(self) -> None:
+        """Raise if BM25 cannot search some of the text."""
+        if self.unsearchable:
+            raise InputError(
+                f"BM25 cannot search {', '.join(self.unsearchable)}: the index has no analyzed text field for "
+                "that text. Map one, give your own --lexical-query, or use --mode sparse."
+            )
+
+    def query(self, text: str, room: int) -> Clause:
+        """BM25 over these fields, in at most `room` clauses. Nested text scores as its best chunk."""
+        if not self.weights:
+            self.require_all()
+        text = first_words(text, room // sum(map(len, self.weights.values())))
+        return any_of(
+            within(nested, bm25_query(text, [name if w == 1 else f"{name}^{w:g}" for name, w in fields.items()]))
+            for nested, fields in self.weights.items()
+        )
+
+    def exact_match(self, codes: Sequence[str]) -> Clause:
+        """Documents that have one of the codes in their text, or as the whole value of a keyword field."""
+        phrases = (
+            within(nested, {"multi_match": {"query": code, "fields": list(fields), "type": "phrase", "lenient": True}})
+            for nested, fields in self.weights.items()
+            for code in codes
+        )
+        spellings = sorted({spelling for code in codes for spelling in (code, code.upper(), code.lower())})
+        values = (
+            within(nested, {"terms": {name: spellings}}) for nested, each in self.keywords.items() for name in each
+        )
+        return any_of([*phrases, *values])
+
+
+def _copied(index: IndexMapping) -> set[str]:
+    return {name for name, definition in index.fields.items() if LEXICAL_FIELD in definition.get("copy_to", ())}
+
+
+def _analyzed(index: IndexMapping, path: str) -> str | None:
+    """The field itself, else a multi-field of it, else a field that it is copied to."""
+    if path not in index.fields:
+        # Dynamic mapping will make it a text field with its first value.
+        return path if path == "*" or not _is_left_unmapped(index, path) else None
+    definition = index.fields[path]
+    candidates = {path: definition} | {f"{path}.{key}": each for key, each in definition.get("fields", {}).items()}
+    candidates |= {target: index.fields.get(target, {}) for target in definition.get("copy_to", ())}
+    return next(
+        (name for name, each in candidates.items() if each.get("type") in _TEXT_TYPES and _is_indexed(each)), None
+    )
+
+
+def _is_left_unmapped(index: IndexMapping, path: str) -> bool:
+    parents = [index.mapping, *(each for name, each in index.fields.items() if path.startswith(f"{name}."))]
+    dynamic = next((str(each["dynamic"]).lower() for each in reversed(parents) if "dynamic" in each), "true")
+    is_opaque = any(
+        each.get("enabled") is False or each.get("type", "object") not in ("object", "nested") for each in parents
+    )
+    return is_opaque or dynamic in ("false", "runtime")
+
+
+def _keyword_fields(index: IndexMapping) -> Iterator[str]:
+    for name, definition in index.fields.items():
+        if name.partition(".")[0] not in index.our_fields:
+            forms = {name: definition} | {f"{name}.{key}": each for key, each in definition.get("fields", {}).items()}
+            yield from (key for key, each in forms.items() if each.get("type") == "keyword" and _is_indexed(each))
+
+
+def _is_indexed(definition: dict[str, Any]) -> bool:
+    return definition.get("index") is not False

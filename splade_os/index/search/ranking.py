@@ -1,0 +1,161 @@
+"""From a query and its options to the one clause that ranks by it: SPLADE, BM25 or both, filtered and cut."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from splade_os.encoding.token_ids import KeyReader
+from splade_os.errors import InputError
+from splade_os.index.mapping.snapshot import FieldSnapshot
+from splade_os.index.queries import MAX_CLAUSES, Clause, any_of, as_filters, boosted, clause_count, filtered
+from splade_os.index.search.cutoff import codes_in
+from splade_os.index.search.hybrid import own_query
+from splade_os.index.search.options import SearchOptions
+from splade_os.vectors import Query, Vector, dot, validate
+
+# Takes the query mode, the team's own lexical query and the query's text.
+LexicalFactor = Callable[[str | None, Clause | None, str | None], float]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The clauses of one query.
+
+    Attributes:
+        text: The query's text, unless it came as a vector.
+        own_score: The query's score against its own text. It is only worked out for a cutoff.
+        lexical_factor: What brings the lexical scores to SPLADE's scale.
+    """
+
+    snapshot: FieldSnapshot
+    options: SearchOptions
+    text: str | None
+    vector: Vector
+    own_score: float
+    lexical_factor: float = 1.0
+
+    def clause(self) -> Clause:
+        """The whole query, as one clause."""
+        if self.options.mode == "bm25":
+            return self.narrowed(self.lexical)
+        return filtered(self._cut(self._scoring), self.filters)
+
+    def narrowed(self, side: Clause) -> Clause:
+        """One side's own ranking, of the documents that pass the filters and the cutoff."""
+        return filtered(side, [*self.filters, self._cut(self._scoring)] if self.options.cutoff_share else self.filters)
+
+    @cached_property
+    def filters(self) -> list[Clause]:
+        """The caller's filters, and those inside their lexical query."""
+        inner = own_query.restrictions(self._own, self.text) if self._own and self.options.needs_vector else []
+        return [*as_filters(self.options.filter), *inner]
+
+    @cached_property
+    def lexical(self) -> Clause:
+        """The lexical side, at its own scale."""
+        if self._own:
+            return self._own
+        if self.text is None:
+            raise InputError("BM25 needs the query's text. Give a text, or a lexical query of your own.")
+        return self.snapshot.lexical_fields.query(self.text, self._room // (2 if self.options.needs_vector else 1))
+
+    @property
+    def shares(self) -> tuple[float, float]:
+        """What the SPLADE score and the lexical score are multiplied by."""
+        weight = 1.0 if self.options.mode == "sparse" else self.options.weight
+        return weight, (1 - weight) * self.lexical_factor
+
+    def calibrated(self, find_factor: LexicalFactor) -> "Ranking":
+        """With the factor for its lexical side, if the two sides' scores are added."""
+        options = self.options
+        is_added = options.mode == "hybrid" and (not options.is_rrf or options.wants_total)
+        if not self.shares[1] or not (is_added or options.cutoff_share):
+            return self
+        # A query that cannot be built is refused before anything is measured.
+        _ = self.filters, self.lexical
+        own = options.lexical_query and own_query.own_clause(options.lexical_query)
+        return replace(self, lexical_factor=find_factor(options.query_mode, own, self.text))
+
+    @property
+    def least_score(self) -> float:
+        """The cutoff, as a score."""
+        options = self.options
+        # Half of the lexical side's share is asked for, as a relevant document may have none of the query's words.
+        expected = 1.0 if options.mode == "sparse" else options.weight + (1 - options.weight) / 2
+        return options.cutoff_share * expected * self.own_score
+
+    def sparse(self, share: float = 1.0) -> Clause:
+        """The SPLADE side. The share goes into each term, as a boost on the whole would slow the cluster down."""
+        beside = 0 if self.options.mode == "sparse" else clause_count(self.lexical)
+        scaled = self.vector if share == 1 else {token: weight * share for token, weight in self.vector.items()}
+        return self.snapshot.sparse_query(scaled, self._room - beside)
+
+    @cached_property
+    def _scoring(self) -> Clause:
+        sparse, lexical = self.shares
+        return any_of(
+            [*([self.sparse(sparse)] if sparse else []), *([boosted(self.lexical, lexical)] if lexical else [])]
+        )
+
+    def _cut(self, scoring: Clause) -> Clause:
+        if not self.least_score:
+            return scoring
+        cut = {"function_score": {"query": scoring, "min_score": self.least_score}}
+        if not self._exact_match:
+            return cut
+        # The two branches give the same score, so a document with the code is kept but not moved.
+        return {"dis_max": {"queries": [cut, filtered(scoring, self._exact_match)]}}
+
+    @cached_property
+    def _exact_match(self) -> Clause | None:
+        codes = codes_in(self.text) if self.text and self.options.cutoff_share else []
+        return self.snapshot.lexical_fields.exact_match(codes) if codes else None
+
+    @cached_property
+    def _own(self) -> Clause | None:
+        query = self.options.lexical_query
+        return own_query.filled(own_query.own_clause(query), self.text) if query else None
+
+    @cached_property
+    def _room(self) -> int:
+        """How many clauses each copy of the scoring may have."""
+        options = self.options
+        is_narrowed = options.cutoff_share and (options.mode == "bm25" or options.is_rrf)
+        others = [*self.filters, self._exact_match, options.post_filter]
+        return max(
+            2,
+            (MAX_CLAUSES - clause_count(list(filter(None, others))))
+            // (1 + bool(self._exact_match) + bool(is_narrowed)),
+        )
+
+
+def rankings(
+    snapshot: FieldSnapshot, queries: Sequence[Query], options: SearchOptions, find_factor: LexicalFactor
+) -> list[Ranking]:
+    """Encode the queries together. Only `find_factor` may have to ask the cluster."""
+    vectors = query_vectors(snapshot, queries, options.query_mode) if options.needs_vector else [{} for _ in queries]
+    documents = _as_documents(snapshot, queries, vectors, options) if options.cutoff_share else [{} for _ in queries]
+    texts = [query if isinstance(query, str) else None for query in queries]
+    return [
+        Ranking(snapshot, options, text, vector, dot(vector, document)).calibrated(find_factor)
+        for text, vector, document in zip(texts, vectors, documents, strict=True)
+    ]
+
+
+def query_vectors(snapshot: FieldSnapshot, queries: Sequence[Query], query_mode: str | None) -> list[Vector]:
+    """The vector of each query. Texts are encoded, and ready maps are checked."""
+    texts = [query for query in queries if isinstance(query, str)]
+    encoded = iter(snapshot.field_encoder.encoder().encode_queries(texts, query_mode) if texts else [])
+    keys = KeyReader(snapshot.field_encoder.tokenizer, presumed="tokens")
+    return [next(encoded) if isinstance(query, str) else validate(keys.by_token(query)) for query in queries]
+
+
+def _as_documents(
+    snapshot: FieldSnapshot, queries: Sequence[Query], vectors: list[Vector], options: SearchOptions
+) -> list[Vector]:
+    """Each query's vector as a document. Where one model expands both, that is the vector it already has."""
+    config, texts = snapshot.field.config, [query for query in queries if isinstance(query, str)]
+    if not texts or ((options.query_mode or config.query_mode) == "expand" and config.query_model is None):
+        return vectors
+    encoded = iter(snapshot.field_encoder.encoder().encode_documents(texts))
+    return [next(encoded) if isinstance(query, str) else vector for query, vector in zip(queries, vectors, strict=True)]
