@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# Many tests wait on a server, so two at a time are quicker even on two cores. Each worker has servers of its own.
+PARALLEL ?= --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-fast test-servers lint docs test-oldest
 
@@ -8,7 +10,7 @@ demo: .venv/.installed
 	$(BIN)/splade-os demo
 
 test: lint
-	$(BIN)/pytest -m "not assembled"
+	$(BIN)/pytest $(PARALLEL) -m "not assembled"
 
 # No server, and under a minute.
 test-fast: .venv/.installed-dev
@@ -16,7 +18,7 @@ test-fast: .venv/.installed-dev
 
 # Secured OpenSearch, its plugins and Elasticsearch. Maven fetches their parts once; without it, these tests skip.
 test-servers: .venv/.installed-dev
-	SPLADE_OS_TEST_SERVERS=elasticsearch:7.17.29 $(BIN)/pytest -m "assembled or each_server"
+	SPLADE_OS_TEST_SERVERS=elasticsearch:7.17.29 $(BIN)/pytest $(PARALLEL) -m "assembled or each_server"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -33,7 +35,7 @@ test-oldest:
 	$(PYTHON) -m venv .venv/oldest
 	sed -nE 's/^ +([a-z0-9.-]+)>=([0-9.]+).*/\1==\2/p' setup.cfg > .venv/oldest/bounds.txt
 	.venv/oldest/bin/pip install --quiet --constraint .venv/oldest/bounds.txt --editable '.[dev]'
-	.venv/oldest/bin/pytest $(TESTS)
+	.venv/oldest/bin/pytest -m "not assembled" $(TESTS)
 
 .venv/.installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

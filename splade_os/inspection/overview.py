@@ -53,6 +53,8 @@ def overview(index: SparseIndex) -> Overview:
     step = _bucket_width(sizes[len(sizes) * 99 // 100])
     total, counted = _aggregated(index, step)
     with_vector = counted["terms"]["count"]
+    # Another tool's field may have a vector for each chunk of a document.
+    sampled = len({(stored.index, stored.id) for stored, _ in sample})
     postings = Counter(token for _, vector in sample for token in vector).most_common(_ROWS)
     return Overview(
         index=index.name,
@@ -66,9 +68,9 @@ def overview(index: SparseIndex) -> Overview:
             f"{b['key']:.0f} to {b['key'] + step - 1:.0f}": b["doc_count"] for b in counted["histogram"]["buckets"]
         },
         commonest_expansions={bucket["key"]: bucket["doc_count"] for bucket in counted["expansions"]["buckets"]},
-        sampled=len(sample),
+        sampled=sampled,
         longest_postings={
-            tokenizer.readable(token): count * (with_vector or total) // len(sample) for token, count in postings
+            tokenizer.readable(token): count * (with_vector or total) // sampled for token, count in postings
         },
         unknown_share=tokenizer.unknown_share(tokenizer.ids([text[:_CHARACTERS_TOKENISED] for text in texts])),
         samples=[

@@ -13,7 +13,7 @@ from splade_os.formats.judgments import read_qrels, read_queries
 from splade_os.formats.readers.records import RecordReader
 from tests.support.shared import shared
 
-pytestmark = pytest.mark.one_server
+pytestmark = [pytest.mark.one_server, pytest.mark.needs("analysis-common")]
 # nDCG@10 in fp32 with an exact dot product, on the first 256 tokens.
 REFERENCE = {
     "scifact": {"expand": 0.644, "terms": 0.622, "idf": 0.633, "bm25": 0.683},

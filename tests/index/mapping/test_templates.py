@@ -19,6 +19,7 @@ def load(path):
     return json.loads((ROOT / path).read_text())
 
 
+@pytest.mark.needs("analysis-common")
 def test_the_templates_give_the_mapping_that_python_creates(client, name, encoder):
     client.cluster.put_component_template(name=name, body=load("mappings/component-template.json"))
     template = load("mappings/index-template.json") | {"index_patterns": [f"{name}-curl"], "composed_of": [name]}
@@ -41,6 +42,7 @@ def test_the_shipped_version_pipelines_are_those_that_a_job_installs(pipeline):
     assert load(f"pipelines/{pipeline.removeprefix('splade-os-')}.json") == PIPELINES[pipeline]
 
 
+@pytest.mark.needs("ingest-common", "lang-painless")
 def test_the_pipeline_agrees_with_python(client, name, encoder):
     pipeline = load("pipelines/safe-vectors.json")
     assert pipeline["processors"][0]["script"]["params"] == {

@@ -57,6 +57,7 @@ def test_an_empty_query_finds_nothing(index, query):
     assert index.search(query) == index.search(query, filter={"term": {"even": True}}) == []
 
 
+@pytest.mark.needs("analysis-common")
 def test_the_text_stays_searchable_with_bm25(index, texts):
     assert set(ids(index.search("cat", 200, mode="bm25"))) == {str(i) for i, t in enumerate(texts) if "cats" in t}
     assert index.search("", mode="bm25") == []

@@ -3,6 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from opensearchpy import RequestError
 
 from splade_os import SparseIndex, SpladeEncoder, connect
 from splade_os.cluster.cluster import Cluster
@@ -14,6 +15,7 @@ from tests.support.jobs import PETS, backfilled, following, is_write
 from tests.support.proxy import proxy
 
 
+@pytest.mark.needs("ingest-common", "lang-painless")
 def test_nothing_else_in_a_document_changes(client, name, encoder):
     raw = '{\n "text": "cats",\n "big": 9223372036854775807, "exact": 0.12345678901234567890123, "ten": 1.10,'
     raw += '"version": 7, "routing": "x", "pipeline": "y", "nested": {"a" :\n[1e2, null]}, "odd": "\\ud800\\u00e9"}'
@@ -67,7 +69,7 @@ def test_vectors_are_replaced_and_only_changed_text_is_encoded(client, name, enc
 
 @pytest.mark.parametrize("owner", ["internal", "external"])
 @pytest.mark.parametrize("moment", ["_mget", "_bulk"])
-@pytest.mark.parametrize("versioning", ["keep", "internal"])
+@pytest.mark.parametrize("versioning", [pytest.param("keep", marks=pytest.mark.needs("ingest-common")), "internal"])
 def test_a_concurrent_write_always_wins(client, url, name, encoder, owner, moment, versioning):
     def version(number):
         return {"version": number, "version_type": "external"} if owner == "external" else {}
@@ -133,7 +135,12 @@ def test_a_shrunk_index_with_repeated_sequence_numbers(client, name, encoder):
 
 
 def test_a_data_stream(client, name, encoder):
-    client.indices.put_index_template(name=name, body={"index_patterns": [name], "data_stream": {}})
+    try:
+        client.indices.put_index_template(name=name, body={"index_patterns": [name], "data_stream": {}})
+    except RequestError:
+        if Cluster(client).server.product == "OpenSearch":
+            raise
+        pytest.skip("this Elasticsearch has no data streams")
     try:
         client.create(index=name, id="1", body={"@timestamp": "2020-01-01", "text": "cats"})
         assert ids(backfilled(client, name, encoder)[0].search("cats")) == ["1"]

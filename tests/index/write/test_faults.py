@@ -110,6 +110,7 @@ def write_until(stop, client, name, documents):
     return versions.total()
 
 
+@pytest.mark.needs("ingest-common")
 def test_a_backfill_killed_five_times_beside_a_writer(cli, client, url, name, toy, encoder):
     documents, stop, rng = corpus(20_000), threading.Event(), random.Random(3)
     owned_index(client, name, documents, number_of_shards=3)

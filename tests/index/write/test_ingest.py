@@ -9,6 +9,7 @@ from splade_os.encoding.config import DEFAULT_MODEL
 from splade_os.errors import IndexStateError
 from tests.support.indexes import ids, jsonl, own_fields, owned_index, read_jsonl, sources
 from tests.support.proxy import proxy
+from tests.support.shared import shared
 
 DOCUMENTS = [
     {"id": "a", "title": "cats", "text": "the small cats", "year": 2020},
@@ -173,11 +174,11 @@ def test_a_new_field_is_hidden_from_the_fieldless_queries_of_recent_elasticsearc
     assert sources(client, name) == documents
 
 
-def test_the_default_model_prunes_new_fields_as_its_publisher_does(cli, client, name, toy, monkeypatch):
+def test_the_default_model_prunes_new_fields_as_its_publisher_does(cli, client, name, monkeypatch):
     def pruning(field):
         return SparseIndex.open(client, name, field=field).field.config.prune
 
-    monkeypatch.setattr(ModelFiles, "_snapshot", lambda _: toy)
+    monkeypatch.setattr(ModelFiles, "_snapshot", lambda _: shared("models/splade-tiny"))
     owned_index(client, name, {"1": {"text": "the small cats of the old castle"}})
     cli("backfill", name, "--prune", "none")
     cli("backfill", name, "--field", "new")
@@ -185,7 +186,7 @@ def test_the_default_model_prunes_new_fields_as_its_publisher_does(cli, client, 
     assert pruned == {token: weight for token, weight in whole.items() if weight >= 0.1 * max(whole.values())} != whole
     # A field that exists keeps its own setting, however the model is named.
     assert cli("backfill", name, "--model", DEFAULT_MODEL, "--json")["unchanged"] == 1
-    assert SparseIndex.create(client, name, SpladeEncoder.from_pretrained()).backfill().unchanged == 1
+    assert SparseIndex.create(client, name, SpladeEncoder.from_pretrained(), ["text"]).backfill().unchanged == 1
     assert (pruning("splade"), pruning("new")) == (None, "max_ratio:0.1")
 
 

@@ -97,13 +97,17 @@ def test_a_job_leaves_no_alias_and_outlasts_anothers_end(client, url, name, enco
     assert client.indices.get(index=name)[name]["aliases"] == {}
 
 
-def test_the_routing_of_an_alias_and_a_pipeline_that_reroutes_still_apply(client, name, encoder):
+def test_the_routing_of_an_alias_applies(client, name, encoder):
     owned_index(client, f"{name}-a", {}, number_of_shards=5)
     client.indices.put_alias(index=f"{name}-a", name=name, body={"routing": "tenant"})
     index = SparseIndex.create(client, name, encoder, ["text"])
     index.add(records(PETS))
     assert {hit["_routing"] for hit in client.search(index=name)["hits"]["hits"]} == {"tenant"}
 
+
+@pytest.mark.needs("ingest-common")
+def test_a_default_pipeline_can_send_documents_elsewhere(client, name, encoder):
+    index = SparseIndex.create(client, name, encoder, ["text"])
     elsewhere = SparseIndex.create(client, f"{name}-b", encoder, ["text"])
     client.ingest.put_pipeline(id=name, body={"processors": [{"set": {"field": "_index", "value": f"{name}-b"}}]})
     client.indices.put_settings(index=name, body={"default_pipeline": name})

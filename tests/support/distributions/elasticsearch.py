@@ -4,7 +4,11 @@ For 7, Elastic also publishes some modules as plain jars. For 8 and 9 there is n
 `rank_features`, and `GET /` answers 405. No version has Painless, the ingest processors or the language analyzers.
 """
 
+import json
+import os
+import secrets
 import shutil
+import subprocess
 from functools import partial
 from typing import NamedTuple
 
@@ -45,8 +49,27 @@ _NO_TELEMETRY = {
 
 
 class ElasticsearchNode(Node):
-    def __init__(self, port, version, settings=None, cheap=True):
-        super().__init__(port, version, {"xpack.security.enabled": False} | (settings or {}), cheap)
+    """With `roles`, security is on. Each role has a user of its name, and all share the administrator's password.
+
+    They are kept in files, as the security index needs a token filter that this distribution lacks.
+    """
+
+    def __init__(self, port, version, settings=None, cheap=True, roles=None):
+        super().__init__(port, version, {"xpack.security.enabled": bool(roles)} | (settings or {}), cheap)
+        self.credentials = {"user": "admin", "password": secrets.token_hex()} if roles else {}
+        self._roles = roles
+
+    def _configure(self, installation, work):
+        super()._configure(installation, work)
+        if self._roles:
+            # Each role is parsed alone, from a line that starts with its name.
+            lines = (f"{name}:\n  {json.dumps(role)}\n" for name, role in self._roles.items())
+            (work / "config/roles.yml").write_text("".join(lines))
+            script, environment = self._launcher(installation, work)
+            for user, role in {"admin": "superuser", **{name: name for name in self._roles}}.items():
+                command = ["useradd", user, "-p", self.credentials["password"], "-r", role]
+                tool = script.with_name("elasticsearch-users")
+                subprocess.run(["bash", tool, *command], env=os.environ | environment, check=True, capture_output=True)
 
     def _install(self, version):
         modules = _MODULES_OF_7 if version.startswith("7.") else {}
@@ -56,10 +79,11 @@ class ElasticsearchNode(Node):
 
     def _check_ready(self):
         """Every complete distribution has the `english` analyzer. A template stands in for it."""
-        super()._check_ready()
+        cluster = Cluster(connect(self.url, **self.credentials))
+        cluster.send("GET", "/_cluster/health", params={"wait_for_status": "yellow", "timeout": "5s"})
         analysis = {"analyzer": {"english": {"type": "standard", "stopwords": "_english_"}}}
         template = {"index_patterns": ["*"], "settings": {"analysis": analysis}}
-        Cluster(connect(self.url)).send("PUT", "/_template/english", template)
+        cluster.send("PUT", "/_template/english", template)
 
     def _launcher(self, installation, work):
         return installation.home / "bin/elasticsearch", {
