@@ -10,6 +10,8 @@ import click
 from splade_os.cli import options
 from splade_os.index.search.options import FUSIONS, MODES, SearchOptions
 
+_ON_OR_OFF = {"on": True, "true": True, "off": False, "false": False}
+
 
 class _Json(click.ParamType):  # type: ignore[type-arg]
     """JSON, or `@FILE` for a file of it. With `or_name`, a bare word is taken as a field's name."""
@@ -39,7 +41,9 @@ class _Cutoff(click.ParamType):  # type: ignore[type-arg]
         try:
             return float(value)
         except ValueError:
-            return click.BOOL.convert(value, param, ctx)
+            if value.lower() not in _ON_OR_OFF:
+                self.fail(f"{value!r} is not on, off, or a share such as 0.3.", param, ctx)
+            return _ON_OR_OFF[value.lower()]
 
 
 _FLAG = {"is_flag": True}

@@ -4,11 +4,12 @@ import json
 import re
 
 import pytest
+from opensearchpy import RequestError
 
 from splade_os import SparseIndex
 from splade_os.vectors import escape
 from tests.support.indexes import owned_index
-from tests.support.jobs import corpus, records
+from tests.support.jobs import backfilled, corpus, records
 from tests.support.shared import ROOT
 
 SERVER = "2.19.1-full"
@@ -71,3 +72,24 @@ def test_our_search_of_its_field_gives_its_ranking(client, name, toy, layout, te
             pytest.approx(hit.score, rel=1e-4),
             [],
         )
+
+
+def test_the_hybrid_clause_beside_a_knn_clause(client, name, encoder):
+    vector = {"type": "knn_vector", "dimension": 2, "method": {"name": "hnsw", "engine": "lucene"}}
+    documents = {key: each | {"dense": [each["n"], 1]} for key, each in corpus(60).items()}
+    owned_index(client, name, documents, {"properties": {"dense": vector}}, knn=True)
+    index, _ = backfilled(client, name, encoder)
+    clauses = [index.query("heart attack", mode="hybrid", cutoff=True), {"knn": {"dense": {"vector": [0, 1], "k": 5}}}]
+    hybrid, dense = (scores(client, name, each) for each in clauses)
+    expected = {key: hybrid.get(key, 0) + dense.get(key, 0) for key in hybrid | dense}
+    assert scores(client, name, {"bool": {"should": clauses}}) == pytest.approx(expected, rel=1e-5)
+    assert len(hybrid) < len(expected) < 60
+
+
+def test_its_hybrid_query_cannot_go_inside_another(client, name, encoder):
+    """The README's comparison says so."""
+    index = SparseIndex.create(client, name, encoder, ["text"])
+    index.add(records(corpus(5)))
+    hybrid = {"hybrid": {"queries": [index.query("cats"), {"match": {"text": "cats"}}]}}
+    with pytest.raises(RequestError, match="top level"):
+        scores(client, name, {"bool": {"must": hybrid, "filter": {"range": {"n": {"gte": 1}}}}})

@@ -31,7 +31,7 @@ _TOP_HITS = 10
 _GROWTH_TO_MEASURE_AGAIN = 4
 # Searchers watch the growth of a smaller index themselves, as it may be filled by no job.
 _SMALL_INDEX, _RECOUNT_SECONDS = 100_000, 60
-_MOST_STORED = 24
+_MOST_STORED, _MOST_KEPT = 24, 1000
 
 
 class Calibration:
@@ -104,7 +104,7 @@ class Calibration:
             return Scale(*purpose, self.factor(cluster, snapshot, purpose[1], None, None), documents)
         scale = Scale(*purpose, factor or 1.0, documents)
         if documents:
-            self._measured[purpose] = scale
+            self._measured = dict([*self._measured.items(), (purpose, scale)][-_MOST_KEPT:])
         if factor and not snapshot.foreign:
             with suppress(SpladeError):  # this user may not write, or the index is read-only
                 for index in snapshot.indexes:
