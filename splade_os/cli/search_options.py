@@ -22,7 +22,7 @@ class _Json(click.ParamType):  # type: ignore[type-arg]
         self._or_name = or_name
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if self._or_name and not value.lstrip().startswith(("{", "[", '"')):
+        if self._or_name and not value.lstrip().startswith(("{", "[", '"', "@")):
             return value
         try:
             return json.loads(Path(value[1:]).read_bytes() if value.startswith("@") else value)
@@ -32,6 +32,17 @@ class _Json(click.ParamType):  # type: ignore[type-arg]
             self.fail(
                 f"not JSON ({error}). Put it in single quotes, with double quotes inside, or use @FILE.", param, ctx
             )
+
+
+class _Sort(_Json):
+    """Also `price:desc,sku`, as the search API's URL takes it."""
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        sort = super().convert(value, param, ctx)
+        if not isinstance(sort, str):
+            return sort
+        keys = (each.strip().partition(":") for each in sort.split(","))
+        return [{name: order.lower()} if order else name for name, _, order in keys]
 
 
 class _Cutoff(click.ParamType):  # type: ignore[type-arg]
@@ -55,7 +66,7 @@ _FORMS: dict[str, dict[str, Any]] = {
     "exact": _FLAG | {"help": "Skip any tuned plan, and encode in fp32."},
     "fields": {"flag": "--select", "multiple": True, "metavar": "FIELD"},
     "highlight": _FLAG,
-    "sort": {"type": _Json(or_name=True)},
+    "sort": {"type": _Sort(or_name=True), "metavar": "FIELD[:desc]"},
     "fusion": {"type": click.Choice(FUSIONS)},
     "weight": {"type": click.FloatRange(0, 1)},
     "cutoff": {"type": _Cutoff(), "is_flag": False, "flag_value": "on"},

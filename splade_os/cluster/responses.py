@@ -101,7 +101,9 @@ def decode(text: str, into: Any) -> Any:
         # The byte FF never occurs in UTF-8, so it can stand in for such an escape's backslash.
         masked = _ESCAPE.sub(lambda match: b"\xff" + match[1] if match[1] else match[0], text.encode())
         response = msgspec.json.decode(masked, type=into)
-    for document in getattr(response, "docs", ()):
+    documents = list(getattr(response, "docs", ()))
+    for document in documents:
+        documents += [inner for group in document.inner_hits.values() for inner in group.docs]
         for fields in (document.source, document.highlight):
             fields |= {key: msgspec.Raw(bytes(value).replace(b"\xff", b"\\")) for key, value in fields.items()}
     return response

@@ -165,6 +165,8 @@ def compare(
     runs, scores, extras = {}, {}, {}
     for mode in modes:
         runs[mode] = ranker.run(mode, max(measure.params.get("cutoff", _DEEPEST) for measure in parsed))
+        if mode == "bm25" and lexical_query and not any(runs[mode].values()):
+            raise InputError("The lexical query finds nothing for any query. Check its field names and its filters.")
         scores[mode] = per_query(parsed, qrels, runs[mode])
         shallow = [measure for measure in parsed if measure.params.get("cutoff", _DEEPEST) <= plans.DEPTH]
         if mode == "sparse" and index.snapshot.plans and shallow:

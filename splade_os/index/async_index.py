@@ -137,7 +137,7 @@ class AsyncSparseIndex:
                     batch.read(await self._cluster.call(search_call(self.name, bodies, options.url_parameters)))
                 except ClusterError as error:
                     batch.recover_from(error)
-            if not all(batch.hits):
+            if batch.has_empty_result:
                 await self._searchable(is_urgent=True)
             hits += batch.hits
         return hits

@@ -255,8 +255,7 @@ class Searcher:
                     batch.read(self.cluster.search_all(self.name, bodies, options.url_parameters))
                 except ClusterError as error:
                     batch.recover_from(error)
-            if not all(batch.hits):
-                # No hits may mean that the vectors are gone.
+            if batch.has_empty_result:
                 self._searchable(is_urgent=True)
             hits += batch.hits
         return hits

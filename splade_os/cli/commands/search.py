@@ -41,10 +41,10 @@ def command(
             for hit in hits
         ]
         print_table(header, rows)
-    elif not hits.total:
+    elif hits.total is None:
         note("No hits.")
     if hits.total is not None:
-        say(f"\n{hits.total:,} documents match.")
+        say("\n" * bool(hits) + f"{hits.total:,} documents match.")
     for name, result in hits.aggregations.items():
         say(f"{name}: {_summary(result)}")
 

@@ -25,6 +25,8 @@ def new_snapshot(
     schema.check_field_name(field.name)
     if not field.text_fields or field.name in field.text_fields:
         raise InputError("Name at least one text field, and give the vector field another name.")
+    if odd := [path for path in field.text_fields if "^" in path]:
+        raise InputError(f"{odd[0]!r} has no proper weight. Write a positive number, as in title^3.")
     cluster.require_supported()
     indexes = catalog.read_indexes(cluster, name, missing_ok=True)
     field = msgspec.structs.replace(field, name=_safe_name(cluster, indexes, field.name))

@@ -14,7 +14,7 @@ from splade_os.index.mapping.snapshot import FieldSnapshot, no_such_field
 log = logging.getLogger(__name__)
 
 # While something is wrong, and after a search that found nothing.
-_URGENT_REREAD_SECONDS = 0.5
+_URGENT_REREAD_SECONDS = 1.0
 _DOCUMENTS_LOOKED_AT = 20
 
 

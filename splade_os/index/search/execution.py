@@ -146,6 +146,11 @@ class SearchBatch:
         self._sent = [search.bodies() for search in self._open.values()]
         return [body for bodies in self._sent for body in bodies]
 
+    @property
+    def has_empty_result(self) -> bool:
+        """Whether some search found nothing, which may mean that the vectors are gone."""
+        return not all(hits or hits.total for hits in self.hits)
+
     def read(self, responses: list[SearchResponse]) -> None:
         """Take the responses to `bodies`, in the same order."""
         remaining = iter(responses)

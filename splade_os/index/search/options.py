@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, TypeVar
 
 from splade_os.errors import InputError
@@ -28,7 +29,8 @@ class SearchOptions:
     Args:
         k: How many hits to return.
         offset: How many hits to skip first.
-        mode: `sparse` for SPLADE, `bm25`, or `hybrid` for both. By default `sparse`, or `hybrid` with a lexical query.
+        mode: `sparse` for SPLADE, `bm25`, or `hybrid` for both. By default `sparse`, unless you give
+            `lexical_query`, `fusion` or `weight`.
         filter: A clause, or a list of clauses, that every hit must match.
         query_mode: How the query becomes terms: `expand`, `terms` or `idf`. By default, the index's.
         exact: Skip any tuned plan.
@@ -84,7 +86,8 @@ class SearchOptions:
 
     def __post_init__(self) -> None:
         if self.mode is None:
-            object.__setattr__(self, "mode", "hybrid" if self.lexical_query else "sparse")
+            is_hybrid = self.lexical_query or (self.fusion, self.weight) != (SearchOptions.fusion, SearchOptions.weight)
+            object.__setattr__(self, "mode", "hybrid" if is_hybrid else "sparse")
         if problem := self._wrong_value() or self._wrong_combination():
             raise InputError(problem)
 
@@ -129,6 +132,10 @@ class SearchOptions:
     def _wrong_value(self) -> str | None:
         if self.mode not in MODES or self.fusion not in FUSIONS:
             return f"The mode must be one of {', '.join(MODES)}, and the fusion one of {', '.join(FUSIONS)}."
+        if not all(isinstance(each, Real) for each in (self.k, self.offset, self.weight)):
+            return "k, offset and weight must be numbers."
+        if not isinstance(self.sort or "", str | Mapping | Sequence):
+            return 'sort must be a field\'s name, or a list such as [{"price": "desc"}, "_score"].'
         if self.k < (0 if self.wants_total else 1) or self.offset < 0 or not 0 <= self.weight <= 1:
             return "k must be at least 1 (or 0 with a total), the offset at least 0, and the weight from 0 to 1."
         if self.cutoff is not None and not (isinstance(self.cutoff, int | float) and 0 <= self.cutoff <= 1):

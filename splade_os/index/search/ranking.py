@@ -10,8 +10,12 @@ from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.queries import MAX_CLAUSES, Clause, any_of, as_filters, boosted, clause_count, filtered
 from splade_os.index.search.cutoff import codes_in
 from splade_os.index.search.hybrid import own_query
+from splade_os.index.search.hybrid.restrictions import restrictions
 from splade_os.index.search.options import SearchOptions
 from splade_os.vectors import Query, Vector, dot, validate
+
+# About the most that a model gives one term, as its weights are logarithms.
+_TOP_DOCUMENT_WEIGHT = 3.0
 
 # Takes the query mode, the team's own lexical query and the query's text.
 LexicalFactor = Callable[[str | None, Clause | None, str | None], float]
@@ -42,19 +46,23 @@ class Ranking:
 
     def narrowed(self, side: Clause) -> Clause:
         """One side's own ranking, of the documents that pass the filters and the cutoff."""
-        return filtered(side, [*self.filters, self._cut(self._scoring)] if self.options.cutoff_share else self.filters)
+        cut = [own_query.without_inner_hits(self._cut(self._scoring))] if self.options.cutoff_share else []
+        return filtered(side, [*self.filters, *cut])
 
     @cached_property
     def filters(self) -> list[Clause]:
         """The caller's filters, and those inside their lexical query."""
-        inner = own_query.restrictions(self._own, self.text) if self._own and self.options.needs_vector else []
-        return [*as_filters(self.options.filter), *inner]
+        own = self._template if self.options.needs_vector else None
+        # Where a template marks the text, no other value can be mistaken for it.
+        inner = restrictions(own, None if own_query.has_placeholder(own) else self.text) if own else []
+        filled = (own_query.without_inner_hits(own_query.filled(each, self.text)) for each in inner)
+        return [*as_filters(self.options.filter), *filled]
 
     @cached_property
     def lexical(self) -> Clause:
         """The lexical side, at its own scale."""
-        if self._own:
-            return self._own
+        if self._template:
+            return own_query.filled(self._template, self.text)
         if self.text is None:
             raise InputError("BM25 needs the query's text. Give a text, or a lexical query of your own.")
         return self.snapshot.lexical_fields.query(self.text, self._room // (2 if self.options.needs_vector else 1))
@@ -73,8 +81,7 @@ class Ranking:
             return self
         # A query that cannot be built is refused before anything is measured.
         _ = self.filters, self.lexical
-        own = options.lexical_query and own_query.own_clause(options.lexical_query)
-        return replace(self, lexical_factor=find_factor(options.query_mode, own, self.text))
+        return replace(self, lexical_factor=find_factor(options.query_mode, self._template, self.text))
 
     @property
     def least_score(self) -> float:
@@ -104,17 +111,19 @@ class Ranking:
         if not self._exact_match:
             return cut
         # The two branches give the same score, so a document with the code is kept but not moved.
-        return {"dis_max": {"queries": [cut, filtered(scoring, self._exact_match)]}}
+        return {"dis_max": {"queries": [cut, filtered(own_query.without_inner_hits(scoring), self._exact_match)]}}
 
     @cached_property
     def _exact_match(self) -> Clause | None:
         codes = codes_in(self.text) if self.text and self.options.cutoff_share else []
-        return self.snapshot.lexical_fields.exact_match(codes) if codes else None
+        if not codes:
+            return None
+        named = own_query.named_fields(self._template) if self._template else set()
+        return self.snapshot.lexical_fields.exact_match(codes, named)
 
     @cached_property
-    def _own(self) -> Clause | None:
-        query = self.options.lexical_query
-        return own_query.filled(own_query.own_clause(query), self.text) if query else None
+    def _template(self) -> Clause | None:
+        return own_query.own_clause(self.options.lexical_query) if self.options.lexical_query else None
 
     @cached_property
     def _room(self) -> int:
@@ -155,7 +164,15 @@ def _as_documents(
 ) -> list[Vector]:
     """Each query's vector as a document. Where one model expands both, that is the vector it already has."""
     config, texts = snapshot.field.config, [query for query in queries if isinstance(query, str)]
+    pairs = zip(queries, vectors, strict=True)
+    estimates = [vector if isinstance(query, str) else _as_a_model_would(vector) for query, vector in pairs]
     if not texts or ((options.query_mode or config.query_mode) == "expand" and config.query_model is None):
-        return vectors
+        return estimates
     encoded = iter(snapshot.field_encoder.encoder().encode_documents(texts))
-    return [next(encoded) if isinstance(query, str) else vector for query, vector in zip(queries, vectors, strict=True)]
+    return [next(encoded) if isinstance(query, str) else each for query, each in zip(queries, estimates, strict=True)]
+
+
+def _as_a_model_would(vector: Vector) -> Vector:
+    """A ready vector may have any scale, such as hundredths. No document's weights are scaled with it."""
+    scale = min(1.0, _TOP_DOCUMENT_WEIGHT / max(vector.values(), default=1.0))
+    return {token: weight * scale for token, weight in vector.items()}

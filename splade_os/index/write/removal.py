@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from splade_os.cluster.bulk.batch import Change, Write
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 # One period, and time for the requests under way.
 _REREADS_TO_WAIT = 1.4
+_SETTLE_SECONDS = 0.3
 
 
 def make_default(cluster: Cluster, indexes: list[IndexMapping], field: VectorField) -> None:
@@ -30,8 +31,7 @@ def make_default(cluster: Cluster, indexes: list[IndexMapping], field: VectorFie
     def serve(meta: Meta) -> None:
         meta.default, meta.fields[field.name] = field.name, field
 
-    for index in indexes:
-        catalog.update_meta(cluster, index.name, serve)
+    _change_for_good(cluster, indexes, serve)
 
 
 def remove_vectors(context: WriteContext, field: str | None) -> None:
@@ -57,11 +57,18 @@ def remove_vectors(context: WriteContext, field: str | None) -> None:
     with ScanRounds(context) as rounds:
         rewriters = rounds.check(indexes)
         # First, so that searches get an error and not ever fewer hits, and a running backfill ends.
-        for index in indexes:
-            catalog.update_meta(context.cluster, index.name, partial(_forget, field))
+        _change_for_good(context.cluster, indexes, partial(_forget, field))
         log.info("Waiting a few seconds, for open searchers and running backfills to notice.")
         time.sleep(_REREADS_TO_WAIT * snapshots.REREAD_SECONDS)
         rounds.until_quiet(lambda: rounds.round(rewriters, changes))
+
+
+def _change_for_good(cluster: Cluster, indexes: list[IndexMapping], change: Callable[[Meta], None]) -> None:
+    """A mapping has no conditional write. A searcher that was storing a hybrid scale may write the old `_meta` back."""
+    for pause in (0, _SETTLE_SECONDS):
+        time.sleep(pause)
+        for index in indexes:
+            catalog.update_meta(cluster, index.name, change)
 
 
 def _field_to_remove(indexes: list[IndexMapping], name: str, requested: str | None) -> str:

@@ -53,12 +53,12 @@ def test_an_alias_that_moves_to_an_index_without_vectors(client, url, name, enco
     assert search("cats") == ["1"]
     mapping = client.indices.get_mapping(index=name)[f"{name}-a"]["mappings"]
     move({key: mapping[key] for key in copied})
-    time.sleep(0.6)
+    time.sleep(1.1)
     for _ in range(2):
         with pytest.raises(SpladeError, match="backfill"):
             search("river")
     backfilled(client, name, encoder)
-    time.sleep(0.6)
+    time.sleep(1.1)
     assert search("river") == ["new"]
 
 

@@ -119,6 +119,34 @@ def test_the_teams_own_query_gets_a_scale_of_its_own(client, index, template):
     assert len(stored_scales(client, index.name)) == 2
 
 
+def test_a_guess_made_before_there_were_vectors_does_not_last(client, name, encoder, quick_rereads):
+    owned_index(client, name, corpus(150))
+    job = SparseIndex.create(client, name, encoder, ["text"])
+    early = SparseIndex.open(client, name)
+    assert early.search(QUERY, mode="hybrid")
+    job.backfill()
+    assert early.search(QUERY, mode="hybrid") == SparseIndex.open(client, name).search(QUERY, mode="hybrid")
+
+
+def test_a_query_that_matches_nothing_is_not_measured_every_time(url, index):
+    searches = []
+    with proxy(url, lambda r: searches.extend([r] * ("_search" in r.path)) or r.forward()) as address:
+        other = SparseIndex.open(connect(address), index.name)
+        for _ in range(2):
+            searches.clear()
+            assert other.search(QUERY, lexical_query={"term": {"n": -1}})
+    assert len(searches) == 1
+
+
+def test_inner_hits_of_the_teams_own_query_survive_the_cutoff_on_a_code(client, name, encoder):
+    mapping = {"properties": {"parts": {"type": "nested", "properties": {"text": {"type": "text"}}}}}
+    owned_index(client, name, {"1": {"parts": [{"text": "dogs"}, {"text": "cats xk4471b"}]}}, mapping)
+    index, _ = backfilled(client, name, encoder, ["parts.text"])
+    own = {"nested": {"path": "parts", "query": {"match": {"parts.text": "{{query}}"}}, "inner_hits": {}}}
+    (hit,) = index.search("xk4471b", lexical_query=own, total=True)
+    assert [each.source for each in hit.inner_hits["parts"]] == [{"text": "cats xk4471b"}]
+
+
 OTHERS = {"terms": {"tenant": [0, 2]}}
 FILTERED = {"bool": {"must": MATCH, "filter": TENANT}}
 
@@ -133,6 +161,9 @@ FILTERED = {"bool": {"must": MATCH, "filter": TENANT}}
         {"bool": {"must": [FILTERED], "should": {"constant_score": {"filter": {"term": {"n": 1}}}}}},
         {"bool": {"must": [MATCH, {"constant_score": {"filter": TENANT}}]}},
         {"bool": {"should": [FILTERED, {"bool": {"must": {"match": {"text": "cats"}}, "must_not": OTHERS}}]}},
+        {"bool": {"must": [MATCH, {"match": {"tenant": "1"}}]}},
+        {"bool": {"should": [FILTERED, {"match": {"text": "absent"}}]}},
+        {"bool": {"must": [{"query_string": {"query": "text:({{query}})"}}, {"query_string": {"query": "tenant:1"}}]}},
         {"dis_max": {"queries": [FILTERED, FILTERED]}},
         {"function_score": {"query": FILTERED, "functions": [{"filter": {"term": {"n": 1}}, "weight": 2}]}},
         {"boosting": {"positive": FILTERED, "negative": {"term": {"n": 1}}, "negative_boost": 0.5}},
@@ -153,11 +184,27 @@ def test_no_hit_escapes_a_filter_in_the_teams_own_query(index, own):
 
 
 @pytest.mark.parametrize(
-    "own", [{"wrapper": {"query": "e30="}}, {"pinned": {"ids": ["1"], "organic": FILTERED}}, FILTERED | MATCH]
+    "own",
+    [
+        {"wrapper": {"query": "e30="}},
+        {"pinned": {"ids": ["1"], "organic": FILTERED}},
+        FILTERED | MATCH,
+        {"bool": {"must": [3]}},
+        {"query_string": {"query": "tenant:1 AND text:({{query}})"}},
+    ],
 )
 def test_a_filter_that_cannot_be_placed_is_refused(index, own):
-    with pytest.raises(InputError, match=r"would escape|one query clause"):
+    with pytest.raises(InputError, match=r"would escape|query clause"):
         index.search(QUERY, lexical_query=own)
+
+
+def test_a_clause_that_only_raises_scores_is_no_filter(index):
+    own = {"bool": {"should": [MATCH, {"constant_score": {"filter": TENANT}}]}}
+    assert set(ids(index.search(QUERY, 150, lexical_query=own))) >= set(ids(index.search(QUERY, 150)))
+
+
+def test_measuring_never_quotes_a_document(index):
+    assert index.query("7", lexical_query={"match": {"n": "{{query}}"}})
 
 
 def test_the_text_stays_text_in_a_template(index):
@@ -278,4 +325,5 @@ def test_evaluate_takes_a_template_and_fits_the_weight_on_other_queries(cli, ind
     for mode in table:
         lines = [line.split() for line in (tmp_path / f"runs/{mode}.run").read_text().splitlines()]
         assert (len({line[0] for line in lines}), {int(line[2]) % 3 for line in lines}) == (25, {1})
+    assert "field names" in cli(*command, '{"match": {"txet": "{{query}}"}}', status=1)
     assert "{{query}}" in cli(*command, '{"match": {"text": "cats"}}', status=1)

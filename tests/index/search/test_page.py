@@ -139,6 +139,8 @@ def test_a_query_past_the_clause_limit_still_runs_with_everything_on(index):
         ({"search_after": [1]}, "needs a sort"),
         ({"mode": "hybrid", "fusion": "rrf", "collapse": "n"}, "default fusion"),
         ({"aggs": {"a": {"terms": {"field": "\ud800"}}}}, "surrogate"),
+        ({"weight": "0.3"}, "numbers"),
+        ({"sort": 5}, "sort must"),
         ({"k": 0}, "at least 1"),
     ],
 )
@@ -187,6 +189,24 @@ def test_an_exact_code_is_never_cut(shop):
         ]
     own = {"multi_match": {"query": "{{query}}", "fields": ["text", "sku"]}}
     assert ids(shop.search("QZ-37X9", lexical_query=own, cutoff=1, total=True)) == ["3"]
+
+
+def test_a_keyword_among_the_text_fields_is_matched_whole(client, name, encoder):
+    documents = {str(n): {"text": "cats", "sku": f"QZ-{n}7X9", "owner": f"user-{n}000"} for n in range(30)}
+    owned_index(client, name, documents, {"properties": {"sku": {"type": "keyword"}, "owner": {"type": "keyword"}}})
+    index, _ = backfilled(client, name, encoder, ["text", "sku"])
+    assert ids(index.search("qz-127x9", mode="bm25")) == ["12"]
+    assert "12" in ids(index.search("qz-127x9", cutoff=1))
+    assert "owner" not in str(index.query("user-12000", mode="hybrid", cutoff=True))
+
+
+def test_the_cutoff_of_a_ready_vector_does_not_depend_on_its_unit(index):
+    assert index.search({"heart": 300}, total=True).total == index.search({"heart": 3}, total=True).total > 0
+
+
+def test_a_sort_as_it_is_typed(cli, index):
+    hits = cli("search", index.name, "heart", "--sort", "group:DESC, n", "--json")["hits"]
+    assert [hit["id"] for hit in hits] == ids(index.search("heart", sort=[{"group": "desc"}, "n"]))
 
 
 def test_accents_are_highlighted_either_way(url, shop):

@@ -13,7 +13,7 @@ from contextlib import suppress
 from statistics import median
 
 from splade_os.cluster.cluster import Cluster
-from splade_os.errors import InputError, SpladeError
+from splade_os.errors import ClusterError, InputError, SpladeError
 from splade_os.forks import after_fork
 from splade_os.index.mapping import catalog, schema
 from splade_os.index.mapping.schema import Meta, Scale
@@ -39,7 +39,7 @@ class Calibration:
 
     def __init__(self) -> None:
         self._measured: dict[tuple[str, ...], Scale] = {}
-        self._counted_at = time.monotonic()
+        self._counted_at: dict[tuple[str, ...], float] = {}
         self._renew_lock()
         after_fork(self, Calibration._renew_lock)
 
@@ -47,10 +47,13 @@ class Calibration:
         self, cluster: Cluster, snapshot: FieldSnapshot, query_mode: str | None, own: Clause | None, text: str | None
     ) -> float:
         """What to multiply the lexical score by. `own` is the team's lexical query for `text`, if they have one."""
+        if len(self._counted_at) > _MOST_KEPT:
+            self._measured, self._counted_at = {}, {}
         purpose = _purpose(snapshot, query_mode, own)
         scale = self._known(snapshot, purpose)
-        if scale and scale.documents < _SMALL_INDEX and time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
-            self._counted_at = time.monotonic()
+        is_due = time.monotonic() - self._counted_at.setdefault(purpose, time.monotonic()) > _RECOUNT_SECONDS
+        if scale and scale.documents < _SMALL_INDEX and is_due:
+            self._counted_at[purpose] = time.monotonic()
             with suppress(SpladeError):
                 return self._measure_if_outgrown(cluster, snapshot, scale, own, text).factor
         if scale is None:
@@ -91,20 +94,19 @@ class Calibration:
         text: str | None,
     ) -> Scale:
         def lexical(other: str) -> Clause:
-            return (
-                own_query.with_other_text(own, text, other)
-                if own
-                else snapshot.lexical_fields.query(other, MAX_CLAUSES)
-            )
+            if own:
+                return own_query.with_other_text(own, text, other)
+            return snapshot.lexical_fields.query(other, MAX_CLAUSES)
 
         documents = _count(cluster, snapshot)
         factor = _median_ratio(cluster, snapshot, purpose[1], lexical) if documents else None
-        if factor is None and own and documents and snapshot.lexical_fields.weights:
-            # This search's filters left nothing to measure. The next may have other filters.
-            return Scale(*purpose, self.factor(cluster, snapshot, purpose[1], None, None), documents)
-        scale = Scale(*purpose, factor or 1.0, documents)
-        if documents:
-            self._measured = dict([*self._measured.items(), (purpose, scale)][-_MOST_KEPT:])
+        if factor:
+            scale = Scale(*purpose, factor, documents)
+        else:
+            # Nothing matched. A guess from no documents gives way to any measurement, and is soon tried again.
+            has_built_in = own and snapshot.lexical_fields.weights
+            scale = Scale(*purpose, self.factor(cluster, snapshot, purpose[1], None, None) if has_built_in else 1.0, 0)
+        self._measured[purpose] = scale
         if factor and not snapshot.foreign:
             with suppress(SpladeError):  # this user may not write, or the index is read-only
                 for index in snapshot.indexes:
@@ -129,7 +131,13 @@ def _median_ratio(
     cluster: Cluster, snapshot: FieldSnapshot, query_mode: str, lexical: Callable[[str], Clause]
 ) -> float | None:
     def top_scores(clause: Clause) -> list[float]:
-        hits = cluster.search(snapshot.name, search_request(clause, _TOP_HITS) | {"_source": False}).docs
+        try:
+            hits = cluster.search(snapshot.name, search_request(clause, _TOP_HITS) | {"_source": False}).docs
+        except ClusterError as error:
+            # Its message would quote a document. If the caller's own search is at fault too, that will say so.
+            if error.status == 400:
+                return []
+            raise
         return [hit.score for hit in hits if hit.score]
 
     texts, ratios = _pseudo_queries(cluster, snapshot), []

@@ -1,17 +1,19 @@
 """The built-in BM25 query, made from what the mapping can search."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 from splade_os.errors import InputError
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.schema import LEXICAL_FIELD
 from splade_os.index.queries import Clause, any_of, bm25_query, first_words, within
+from splade_os.index.search.cutoff import codes_in
 
 _TEXT_TYPES = ("text", "match_only_text", "search_as_you_type", "annotated_text", "semantic")
-_MOST_KEYWORD_FIELDS = 40
+_MOST_CODE_FIELDS = 12
 
 
 @dataclass(frozen=True)
@@ -21,20 +23,20 @@ class LexicalFields:
     Attributes:
         weights: The analyzed fields and their weights, by the `nested` field around them or else by "".
         unsearchable: The text fields that have no analyzed form, such as a `keyword` or one with `index: false`.
-        keywords: The keyword fields in which a code such as a SKU may stand, in the same arrangement.
+        searchable: Every indexed text and keyword field of the index, with its `nested` field or "".
         shown: The fields to highlight, each with the field that is searched for it.
     """
 
     weights: dict[str, dict[str, float]]
     unsearchable: list[str]
-    keywords: dict[str, list[str]]
+    searchable: dict[str, str]
     shown: dict[str, str]
 
     @classmethod
     def of(cls, indexes: Sequence[IndexMapping], text_fields: Mapping[str, float]) -> "LexicalFields":
         """Resolve source fields, each with its weight, in every index behind a name."""
         weights: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        keywords: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        searchable = {name: index.nested_path(name) for index in indexes for name in _searchable_fields(index)}
         unsearchable: dict[str, None] = {}
         shown: dict[str, str] = {}
         # BM25 ranks a document best as a whole, where its fields were copied into one and none has a weight.
@@ -47,9 +49,7 @@ class LexicalFields:
                 # A copy is in no source, so its original is highlighted.
                 shown[analyzed if analyzed.startswith(f"{path}.") else path] = analyzed
                 weights[index.nested_path(analyzed)][LEXICAL_FIELD if is_combined else analyzed] = weight
-            for path in list(_keyword_fields(index))[:_MOST_KEYWORD_FIELDS]:
-                keywords[index.nested_path(path)][path] = None
-        return cls(dict(weights), list(unsearchable), {key: list(each) for key, each in keywords.items()}, shown)
+        return cls(dict(weights), list(unsearchable), searchable, shown)
 
     def require_all(self) -> None:
         """Raise if BM25 cannot search some of the text."""
@@ -63,24 +63,32 @@ class LexicalFields:
         """BM25 over these fields, in at most `room` clauses. Nested text scores as its best chunk."""
         if not self.weights:
             self.require_all()
-        text = first_words(text, room // sum(map(len, self.weights.values())))
-        return any_of(
+        # A keyword among the text fields, such as a SKU, can match only whole.
+        keywords = [name for name in self.unsearchable if name in self.searchable]
+        exact = [self._phrase(name, code) for name in keywords for code in _spellings(codes_in(text))]
+        text = first_words(text, (room - len(exact)) // sum(map(len, self.weights.values())))
+        sides = (
             within(nested, bm25_query(text, [name if w == 1 else f"{name}^{w:g}" for name, w in fields.items()]))
             for nested, fields in self.weights.items()
         )
+        return any_of([*sides, *exact])
 
-    def exact_match(self, codes: Sequence[str]) -> Clause:
-        """Documents that have one of the codes in their text, or as the whole value of a keyword field."""
-        phrases = (
-            within(nested, {"multi_match": {"query": code, "fields": list(fields), "type": "phrase", "lenient": True}})
-            for nested, fields in self.weights.items()
-            for code in codes
-        )
-        spellings = sorted({spelling for code in codes for spelling in (code, code.upper(), code.lower())})
-        values = (
-            within(nested, {"terms": {name: spellings}}) for nested, each in self.keywords.items() for name in each
-        )
-        return any_of([*phrases, *values])
+    def exact_match(self, codes: Sequence[str], patterns: Collection[str]) -> Clause:
+        """Documents that hold one of the codes in a text field, or in a field that one of the `patterns` names.
+
+        No other field is looked at, as a search must not reveal the values of a field that nobody made searchable.
+        """
+        patterns = {*patterns, *self.unsearchable, *self.shown.values()}
+        names = [name for name in self.searchable if any(fnmatchcase(name, pattern) for pattern in patterns)]
+        return any_of(self._phrase(name, code) for name in names[:_MOST_CODE_FIELDS] for code in _spellings(codes))
+
+    def _phrase(self, name: str, code: str) -> Clause:
+        return within(self.searchable[name], {"match_phrase": {name: code}})
+
+
+def _spellings(codes: Sequence[str]) -> list[str]:
+    """A keyword matches in its own letter case only, and codes are mostly stored in capitals."""
+    return list(dict.fromkeys(spelling for code in codes for spelling in (code, code.upper())))
 
 
 def _copied(index: IndexMapping) -> set[str]:
@@ -109,11 +117,15 @@ def _is_left_unmapped(index: IndexMapping, path: str) -> bool:
     return is_opaque or dynamic in ("false", "runtime")
 
 
-def _keyword_fields(index: IndexMapping) -> Iterator[str]:
+def _searchable_fields(index: IndexMapping) -> Iterator[str]:
     for name, definition in index.fields.items():
         if name.partition(".")[0] not in index.our_fields:
             forms = {name: definition} | {f"{name}.{key}": each for key, each in definition.get("fields", {}).items()}
-            yield from (key for key, each in forms.items() if each.get("type") == "keyword" and _is_indexed(each))
+            yield from (
+                key
+                for key, each in forms.items()
+                if each.get("type") in (*_TEXT_TYPES, "keyword") and _is_indexed(each)
+            )
 
 
 def _is_indexed(definition: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""A team's own lexical query: filling in its text, and finding the filters that must bind SPLADE's hits too."""
+"""A team's own lexical query: checking it, filling in its text, and telling one application's query from another's."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,15 +6,12 @@ from typing import Any
 
 from splade_os.encoding.checkpoint.files import digest
 from splade_os.errors import InputError
-from splade_os.index.queries import Clause, any_of, check_json
+from splade_os.index.queries import Clause, check_json
 
 # Ours, Quepid's and the Search Relevance Workbench's.
 _PLACEHOLDER = re.compile(r"\{\{\s*query\s*\}\}|#\$query##|%SearchText%")
 _QUERY_SYNTAX = re.compile(r"""[-+=&|!(){}\[\]^"~*?:\\/]|\b(?=(?:AND|OR|NOT)\b)""")
 _MATCHES = ("match", "match_phrase", "match_phrase_prefix", "match_bool_prefix")
-# Where a compound query keeps the query that its hits must match.
-_WRAPPERS = {"function_score": "query", "script_score": "query", "boosting": "positive"}
-_VALUE_TESTS = ("term", "terms", "range", "exists", "ids")
 
 
 def own_clause(query: Clause) -> Clause:
@@ -49,15 +46,24 @@ def filled(clause: Clause, text: str | None) -> Clause:
 
 
 def with_other_text(clause: Clause, text: str | None, other: str) -> Clause:
-    """The query that the team would have sent for another text, to measure how high its scores run."""
+    """The query that the team would have sent for another text, to measure how high its scores run.
+
+    Its filters are left out, so that the measure is the same whoever searches first.
+    """
+    clause = without_filters(clause)
     if has_placeholder(clause):
         return filled(clause, other)
 
     def swap(value: str, keys: tuple[str, ...]) -> str:
         is_text = keys[-1] == "query" or (len(keys) > 1 and keys[-2] in _MATCHES) or value == text
-        return _as_plain_words(other, keys) if is_text and not {"filter", "must_not"} & set(keys) else value
+        return _as_plain_words(other, keys) if is_text and "filter" not in keys else value
 
     return _map_strings(clause, swap)
+
+
+def without_inner_hits(clause: Clause) -> Clause:
+    """For a second copy of a clause in one request, where each name of inner hits may stand only once."""
+    return _without(clause, ("inner_hits",))
 
 
 def shape(clause: Clause) -> str:
@@ -73,71 +79,21 @@ def shape(clause: Clause) -> str:
     return digest(skeleton(clause))[:12]
 
 
-def restrictions(clause: Clause, text: str | None) -> list[Clause]:
-    """Filters that every hit of the clause passes. Raises if the clause has a filter whose reach is unclear."""
-    ((kind, body),) = clause.items() if isinstance(clause, Mapping) and len(clause) == 1 else (("", clause),)
-    if not isinstance(body, Mapping) or not kind:
-        raise InputError(f"The lexical query has a malformed clause: {clause!r:.80}.")
-    if kind == "bool":
-        return _bool_restrictions(body, text)
-    if kind in _WRAPPERS:
-        return restrictions(body[_WRAPPERS[kind]], text) if _WRAPPERS[kind] in body else []
-    if kind == "constant_score":
-        inner = _listed(body.get("filter"))
-        # Around the text, it is a way of scoring. Around anything else, it is a filter.
-        return [each for one in inner for each in (restrictions(one, text) if _has_text(one, text) else [one])]
-    if kind == "dis_max":
-        return _either([restrictions(each, text) for each in _listed(body.get("queries"))])
-    if kind == "nested" and "query" in body:
-        inner = restrictions(body["query"], text)
-        return [{"nested": {"path": body.get("path"), "query": {"bool": {"filter": inner}}}}] if inner else []
-    if kind == "wrapper" or (kind != "intervals" and _has_filter(body)):
-        raise InputError(
-            f"The lexical query's {kind} clause may hold a filter that SPLADE's hits would escape. "
-            "Move that filter to the outermost bool, or to --filter."
-        )
-    return []
+def named_fields(clause: Clause) -> set[str]:
+    """Every name or pattern that may be a field which the clause searches. Those of its filters are left out."""
+    names: set[str] = set()
 
-
-def _bool_restrictions(body: Mapping[str, Any], text: str | None) -> list[Clause]:
-    must, should, found = _listed(body.get("must")), _listed(body.get("should")), _listed(body.get("filter"))
-    least = str(body.get("minimum_should_match", 0 if must or found else 1))
-    if excluded := _listed(body.get("must_not")):
-        found.append({"bool": {"must_not": excluded}})
-    for each in must:
-        # Beside other clauses, a required value is a filter in all but name.
-        is_value_test = len(must + should) > 1 and next(iter(each), "") in _VALUE_TESTS and not _has_text(each, text)
-        found += [each] if is_value_test else restrictions(each, text)
-    if should and least not in ("0", "0%"):
-        found += _either([restrictions(each, text) for each in should])
-    return found
-
-
-def _either(branches: list[list[Clause]]) -> list[Clause]:
-    """A hit needs only one branch, so a branch with no filter lifts them all."""
-    return [any_of({"bool": {"filter": each}} for each in branches)] if branches and all(branches) else []
-
-
-def _listed(clauses: Any) -> list[Clause]:
-    return list(clauses) if isinstance(clauses, list | tuple) else [clauses] if clauses else []
-
-
-def _has_filter(part: Any) -> bool:
-    if isinstance(part, Mapping):
-        return any(key in ("filter", "must_not") or _has_filter(value) for key, value in part.items())
-    return isinstance(part, list | tuple) and any(map(_has_filter, part))
-
-
-def _has_text(clause: Clause, text: str | None) -> bool:
-    """Whether a full-text query in the clause searches for the user's text. A `term` may equal it by chance."""
-    found: list[bool] = []
-
-    def look(value: str, keys: tuple[str, ...]) -> str:
-        found.append(value == text and not set(keys) & set(_VALUE_TESTS))
+    def note(value: str, keys: tuple[str, ...]) -> str:
+        names.update([value.partition("^")[0]] if keys[-1] in ("fields", "default_field") else keys)
         return value
 
-    _map_strings(clause, look)
-    return any(found)
+    _map_strings(without_filters(clause), note)
+    return names
+
+
+def without_filters(clause: Clause) -> Clause:
+    """The clause less the `filter` and `must_not` of each `bool` in it."""
+    return _without(clause, ("filter", "must_not"), inside="bool")
 
 
 def _as_plain_words(text: str, keys: tuple[str, ...]) -> str:
@@ -145,6 +101,13 @@ def _as_plain_words(text: str, keys: tuple[str, ...]) -> str:
         # The two angle brackets cannot be escaped.
         return _QUERY_SYNTAX.sub(lambda match: f"\\{match[0]}", re.sub("[<>]", " ", text))
     return text
+
+
+def _without(part: Any, keys: tuple[str, ...], inside: str | None = None, parent: str = "") -> Any:
+    if isinstance(part, Mapping):
+        dropped = keys if inside in (None, parent) else ()
+        return {key: _without(value, keys, inside, key) for key, value in part.items() if key not in dropped}
+    return [_without(each, keys, inside) for each in part] if isinstance(part, list | tuple) else part
 
 
 def _map_strings(part: Any, change: Callable[[str, tuple[str, ...]], str], keys: tuple[str, ...] = ()) -> Any:
