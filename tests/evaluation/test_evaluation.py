@@ -70,7 +70,15 @@ def test_search_keywords_reach_the_search(index):
 
     assert hits("sparse", filter={"ids": {"values": ["5"]}}) == ["5"]
     assert sorted(hits("sparse", query_mode="terms", exact=True)[:2]) == ["3", "5"]
-    assert hits("hybrid", lexical_query={"match": {"text": "river"}}, fusion="rrf", weight=0)[0] == "4"
+    assert (
+        hits(
+            "hybrid",
+            lexical_query={"match": {"text": {"query": "river", "_name": "{{query}}"}}},
+            fusion="rrf",
+            weight=0,
+        )[0]
+        == "4"
+    )
     assert evaluate(index, QUERIES, QRELS, modes=["bm25"], filter={"match_none": {}})["nDCG@10"].item() == 0
 
 

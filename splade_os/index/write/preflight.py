@@ -11,7 +11,6 @@ from splade_os.cluster.bulk.batch import Write, action_line, fetch
 from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.failures import from_response
-from splade_os.cluster.responses import StoredDocument
 from splade_os.errors import ClusterError, IndexStateError
 from splade_os.formats.documents import Document
 from splade_os.index.mapping import schema
@@ -21,16 +20,21 @@ from splade_os.index.write.rewrites import Rewriter
 def check_can_rewrite(rewriter: Rewriter) -> None:
     """Raise unless this user may read documents by id, write them and refresh the index."""
     destination, absent = rewriter.destination, f"splade-os-probe-{uuid.uuid4().hex}"
-    # A write that is conditional on a document that does not exist.
-    write = action_line(absent, absent, Write(b"{}", StoredDocument(seq_no=0, primary_term=1), pipeline="_none"))
+    # No server accepts a document with a metadata field in it, but each checks the permission first.
+    write = action_line(absent, absent, Write(b"", pipeline="_none")) + b'\n{"_ignored":0}\n'
 
     def attempt() -> None:
         fetch(destination, [Document(absent, {}, {}, routing=absent)])
-        (item,) = destination.bulk(write + b"\n{}\n")
-        if item["status"] not in (400, 409):
+        (item,) = destination.bulk(write)
+        if item["status"] != 400:
             raise from_response(item["status"], item.get("error"))
 
-    destination.cluster.retrying(attempt)
+    try:
+        destination.cluster.retrying(attempt)
+    except ClusterError as error:
+        # The bulk writer deals with that answer itself.
+        if error.status != 413:
+            raise
     destination.cluster.refresh(destination.name)
 
 

@@ -69,7 +69,7 @@ class VersionGuard:
             return
         problem = self._problem(KEEP_VERSION)
         if not problem and (stored := stored or self._any_document(index.name)):
-            with suppress(InputError):  # this document cannot be rewritten, so the next one is tried
+            with suppress(InputError):  # this document is of no use for the test, so the next one is tried
                 problem = self._refuses_stale_writes(index, destination, stored)
         if problem:
             raise IndexStateError(
@@ -168,7 +168,13 @@ class VersionGuard:
                 raise fatal
             return errors
 
-        for error in self._cluster.retrying(refusals):
+        try:
+            errors = self._cluster.retrying(refusals)
+        except ClusterError as refused:
+            if refused.status == 413:
+                raise InputError("The document is too large to test with.") from refused
+            raise
+        for error in errors:
             if error is None:
                 return "this server let a stale write through it."
             if error.status == 409 or (self._would_install and "pipeline with id" in str(error)):
