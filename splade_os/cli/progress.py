@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from splade_os.cli.terminal import note, print_json
+from splade_os.interrupts import lasting_interrupt
 
 if TYPE_CHECKING:
     from splade_os.formats.outcomes import Outcome, Report
@@ -25,14 +26,16 @@ def interruptible() -> Iterator[None]:
     """Ctrl-C or SIGTERM unwinds the block, and then ends the command. A second one ends it at once."""
     stopped_by: list[int] = []
 
-    def interrupt(number: int, _: Any) -> None:
+    def on_signal(number: int, _: Any) -> None:
         stopped_by.append(number)
         signal.signal(number, signal.SIG_DFL)
-        raise KeyboardInterrupt
+        interrupt()
 
-    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {}
     try:
-        yield
+        with lasting_interrupt() as interrupt:
+            handlers = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+            yield
     except KeyboardInterrupt:
         note("Stopped. Run the command again to finish.")
         sys.exit(128 + next(iter(stopped_by), signal.SIGINT))

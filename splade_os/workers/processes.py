@@ -9,6 +9,7 @@ from typing import Any
 from splade_os.encoding.runtime import usable_cores
 from splade_os.errors import SpladeError
 from splade_os.formats.outcomes import Report
+from splade_os.interrupts import lasting_interrupt
 from splade_os.workers.relay import Inbox, work
 from splade_os.workers.tasks import Task
 
@@ -38,10 +39,11 @@ def run_on_devices(task: Task, devices: list[str], report: Report) -> None:
 def _main(task: Task, number: int, mailbox: Any, errors: Any) -> None:
     # The driver passes Ctrl-C on as SIGTERM, so that each worker is interrupted once.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=_end_with_driver, daemon=True).start()
     try:
-        work(task, number, mailbox)
+        with lasting_interrupt() as interrupt:
+            signal.signal(signal.SIGTERM, interrupt)
+            work(task, number, mailbox)
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGTERM) from None
     except (SpladeError, OSError) as error:
