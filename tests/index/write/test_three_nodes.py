@@ -46,19 +46,22 @@ class Owner:
             self.writes += 1
 
     def _send(self, key, source, version):
-        for attempt in range(200):
+        for _ in range(200):
             try:
-                with suppress(NotFoundError):
-                    body = {"body": source} if source else {}
-                    (self.client.index if source else self.client.delete)(index=NAME, id=key, **body, **version)
-                return
-            except ConflictError:
-                # Only its own earlier attempt may have taken the version.
-                assert attempt, f"the version of {key} was raised"
-                return
+                return self._send_once(key, source, version)
             except TransportError:
                 time.sleep(0.2)
         raise AssertionError("the cluster did not recover")
+
+    def _send_once(self, key, source, version):
+        try:
+            with suppress(NotFoundError):
+                body = {"body": source} if source else {}
+                (self.client.index if source else self.client.delete)(index=NAME, id=key, **body, **version)
+        except ConflictError:
+            # Only this very write may have taken the version: a node sends it again when the primary dies.
+            stored = self.client.get(index=NAME, id=key, ignore=404).get("_source", {})
+            assert stored.get("n") == (source or {}).get("n"), f"the version of {key} was raised"
 
 
 def copies(client, shard):
