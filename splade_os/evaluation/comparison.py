@@ -173,9 +173,10 @@ def compare(
             # The top ten as users get them: a deeper search gives way to the exact one.
             scores[mode] |= per_query(shallow, qrels, ranker.run(mode, plans.DEPTH))
         extras[mode] = ranker.latency(mode) | (ranker.sparsity() if mode == "sparse" else {})
-        extras[mode] |= ({"matches": ranker.median_matches(mode)} if cutoff else {}) | (
-            {"weight": search["weight"]} if fit_weight and mode == "hybrid" else {}
-        )
+        if cutoff:
+            extras[mode]["matches"] = ranker.median_matches(mode)
+        if fit_weight and mode == "hybrid":
+            extras[mode]["weight"] = search["weight"]
     scores |= {name: per_query(parsed, qrels, run) for name, run in (other_runs or {}).items()}
     table = pd.concat({name: pd.DataFrame(values) for name, values in scores.items()}, names=["mode", "query"])
     return Comparison(_summary(table, list(scores), extras), table, runs)
