@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from splade_os.index.async_index import AsyncSparseIndex
     from splade_os.index.search.explanation import Explanation
     from splade_os.index.search.hits import Hit, Hits
+    from splade_os.index.search.passages import Passage
     from splade_os.index.sparse_index import SparseIndex
     from splade_os.inspection.overview import overview
     from splade_os.training.adapt import adapt
@@ -36,6 +37,7 @@ __all__ = [
     "InputError",
     "ModelError",
     "Outcome",
+    "Passage",
     "RecordReader",
     "Report",
     "SparseIndex",
@@ -72,6 +74,7 @@ _EXPORTS = {
     "index.async_index": ["AsyncSparseIndex"],
     "index.search.explanation": ["Explanation"],
     "index.search.hits": ["Hit", "Hits"],
+    "index.search.passages": ["Passage"],
     "index.sparse_index": ["SparseIndex"],
     "inspection.overview": ["overview"],
     "training.adapt": ["adapt"],

@@ -4,6 +4,7 @@ import uuid
 from contextlib import ExitStack
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+os.environ["LANGSMITH_TRACING"] = "false"
 
 import pytest
 from click.testing import CliRunner

@@ -103,22 +103,30 @@ _QUERY_SIDE: dict[str, dict[str, Any]] = {
 }
 query_side = group("settings", {"model": {"help": "The same model, in another place."}, **_QUERY_SIDE})
 
-settings = group(
-    "settings",
-    {
-        "model": {"help": "Hub id or folder. [default: the index's, else OpenSearch's doc-v3-distill]"},
-        "revision": {"help": "The model's revision on the hub."},
-        "max_length": {"type": int, "help": "Tokens in a window. [default: 256]"},
-        "truncate": {"is_flag": True, "help": "Encode only a document's first window."},
-        "prune": {
-            "metavar": "KIND:VALUE",
-            "help": "top_k:N, max_ratio:X, abs_value:X, alpha_mass:X or none. [default: as the model's publisher does]",
-        },
-        "pooling": {"type": click.Choice(["max", "sum"]), "help": "For checkpoints that do not record it."},
-        "activation": {"type": click.Choice(["relu", "log1p_relu"]), "help": "For checkpoints that do not record it."},
-        **_QUERY_SIDE,
+_ENCODER: dict[str, dict[str, Any]] = {
+    "model": {"help": "Hub id or folder. [default: the index's, else OpenSearch's doc-v3-distill]"},
+    "revision": {"help": "The model's revision on the hub."},
+    "max_length": {"type": int, "help": "Tokens in a window. [default: 256]"},
+    "truncate": {"is_flag": True, "help": "Encode only a document's first window."},
+    "prune": {
+        "metavar": "KIND:VALUE",
+        "help": "top_k:N, max_ratio:X, abs_value:X, alpha_mass:X or none. [default: as the model's publisher does]",
     },
-)
+    "pooling": {"type": click.Choice(["max", "sum"]), "help": "For checkpoints that do not record it."},
+    "activation": {"type": click.Choice(["relu", "log1p_relu"]), "help": "For checkpoints that do not record it."},
+    **_QUERY_SIDE,
+}
+_READING: dict[str, dict[str, Any]] = {
+    "passages": {
+        "flag": "--passages/--no-passages",
+        "help": "Store a vector for each passage of a document. [default: if the documents are long]",
+    },
+    "strip_html": {
+        "flag": "--strip-html/--no-strip-html",
+        "help": "Encode only the visible text of HTML. [default: if the analyzer strips it, or it is markup]",
+    },
+}
+settings = group("settings", _ENCODER)
 text_fields = click.option(
     "--text-field",
     "text_fields",
@@ -129,7 +137,8 @@ text_fields = click.option(
 
 def encoding(command: Command) -> Command:
     """The options of a verb that encodes documents: its text fields, encoder settings and devices."""
-    return text_fields(settings(group("runtime", _EXACT | _RUNTIME | _DEVICES, _runtime)(command)))
+    command = group("runtime", _EXACT | _RUNTIME | _DEVICES, _runtime)(command)
+    return text_fields(group("settings", _READING | _ENCODER)(command))
 
 
 def _parse_slice(_: click.Context, __: click.Parameter, text: str | None) -> Any:

@@ -65,6 +65,7 @@ _FORMS: dict[str, dict[str, Any]] = {
     "query_mode": {"type": options.QUERY_MODE},
     "exact": _FLAG | {"help": "Skip any tuned plan, and encode in fp32."},
     "fields": {"flag": "--select", "multiple": True, "metavar": "FIELD"},
+    "passages": {"type": click.IntRange(0), "metavar": "N"},
     "highlight": _FLAG,
     "sort": {"type": _Sort(or_name=True), "metavar": "FIELD[:desc]"},
     "fusion": {"type": click.Choice(FUSIONS)},

@@ -71,6 +71,11 @@ def from_response(status: int | None, error: Any, gateway_said: str = "") -> Clu
         message = f"The cluster denied access ({said}). Use credentials that have this permission."
     elif kind == "index_not_found_exception":
         message = f"There is no index {cause.get('index', '')!r}. Check the name, or create it with `splade-os index`."
+    elif "number of nested documents has exceeded" in reason:
+        message = (
+            f"The document has more passages and nested objects than the index allows ({said}). Raise "
+            "index.mapping.nested_objects.limit, which needs no restart, and send it again."
+        )
     elif transient:
         message = f"The cluster is busy or partly down ({said}). Try again later."
     else:

@@ -9,7 +9,7 @@ from splade_os.cluster.failures import from_response
 from splade_os.errors import ClusterError
 
 Source = dict[str, msgspec.Raw]
-_PLAIN_KEYS = ("found", "error", "highlight", "sort", "inner_hits")
+_PLAIN_KEYS = ("found", "error", "highlight", "sort", "fields", "inner_hits")
 
 
 class StoredDocument(msgspec.Struct, rename=lambda name: name if name in _PLAIN_KEYS else f"_{name}"):
@@ -27,6 +27,7 @@ class StoredDocument(msgspec.Struct, rename=lambda name: name if name in _PLAIN_
     error: Any = None
     highlight: Source = {}
     sort: list[Any] = []
+    fields: dict[str, list[Any]] = {}
     inner_hits: dict[str, "SearchResponse"] = {}
 
     @property

@@ -29,6 +29,14 @@ class ModelId(msgspec.Struct, frozen=True):
     vocabulary: str
 
 
+class Windows(msgspec.Struct, frozen=True):
+    """How the windows of a long text overlap, and how `formula.pool_windows` discounts them."""
+
+    overlap_share: float = 1 / 8
+    later_window_share: float = 0.8
+    length_exponent: float = 0.2
+
+
 class EncoderConfig(msgspec.Struct, frozen=True):
     """An encoder's settings, as stored with its vectors. `SpladeEncoder.from_pretrained` explains each."""
 
@@ -41,6 +49,13 @@ class EncoderConfig(msgspec.Struct, frozen=True):
     query_mode: QueryMode
     query_model: ModelId | None = None
     idf: str | None = None
+    # A record of format 1 may lack them. It was made with these defaults, so they must never change.
+    windows: Windows = Windows()
+
+    @property
+    def has_usual_windows(self) -> bool:
+        """Whether a reader of format 1, which assumes the default `Windows`, is right."""
+        return self.windows == Windows()
 
     def document_settings(self) -> dict[str, object]:
         """What a document's vector depends on. Location, precision, device and back end are not in it."""
@@ -51,6 +66,7 @@ class EncoderConfig(msgspec.Struct, frozen=True):
             "max_length": self.max_length,
             "truncate": self.truncate,
             "prune": self.prune,
+            "windows": self.windows,
         }
 
     def options(self, overrides: dict[str, Any]) -> dict[str, Any]:
@@ -60,6 +76,7 @@ class EncoderConfig(msgspec.Struct, frozen=True):
             overrides: Arguments that replace the stored ones.
         """
         stored = msgspec.structs.asdict(self) | {"model": self.model.name, "query_model": None}
+        del stored["windows"]
         stored["prune"] = self.prune or NO_PRUNING
         if overrides.get("model", self.model.name) == self.model.name:
             stored["revision"] = self.model.revision
@@ -71,7 +88,10 @@ class EncoderConfig(msgspec.Struct, frozen=True):
 
     def signature(self) -> str:
         """A short hash that is equal for encoders that give documents the same vectors."""
-        return digest(self.document_settings())
+        settings = self.document_settings()
+        if self.has_usual_windows:
+            del settings["windows"]
+        return digest(msgspec.to_builtins(settings))
 
     def differences(self, other: "EncoderConfig") -> list[str]:
         """How `other` would encode documents differently, in words."""

@@ -19,7 +19,7 @@ from splade_os.encoding.model import Model
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import InputError, ModelError
 from splade_os.forks import delay_forks
-from splade_os.formats.text_fields import WeightedText
+from splade_os.formats.text.fields import WeightedText
 from splade_os.streams import chunks, overlapped
 from splade_os.vectors import Pruning, Vector, with_weighted_field
 
@@ -274,17 +274,20 @@ class SpladeEncoder:
             return [self._own_tokens(row, table) for row in ids]
         if len(texts) > _QUERIES_WORTH_PREPARING:
             self.query_model.backend.prepare()
-        return self.query_model.expand(self._truncated(ids), self.config.max_length, alone)
+        return self.query_model.expand(self._truncated(ids), self.config, alone)
 
     @delay_forks()
     def _encode_chunk(self, texts: list[str], alone: bool) -> list[Vector]:
         parts = [(at, *part) for at, text in enumerate(texts) if isinstance(text, WeightedText) for part in text.parts]
-        ids = self.document_model.tokenizer.ids([*texts, *(text for _, text, _ in parts)])
+        # Each passage of a document brings the same title.
+        distinct = list(dict.fromkeys(text for _, text, _ in parts))
+        ids = self.document_model.tokenizer.ids([*texts, *distinct])
         if not self._reported_unknown:
             self._reported_unknown = self._report_unknown(ids, "document")
-        vectors = self.document_model.expand(self._truncated(ids), self.config.max_length, alone)
-        for (at, _, weight), part in zip(parts, vectors[len(texts) :], strict=True):
-            vectors[at] = with_weighted_field(vectors[at], part, weight)
+        vectors = self.document_model.expand(self._truncated(ids), self.config, alone)
+        part_vectors = dict(zip(distinct, vectors[len(texts) :], strict=True))
+        for at, text, weight in parts:
+            vectors[at] = with_weighted_field(vectors[at], part_vectors[text], weight)
         del vectors[len(texts) :]
         return [self._prune(vector) for vector in vectors] if self._prune else vectors
 

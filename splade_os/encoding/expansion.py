@@ -81,7 +81,7 @@ def trace(model: Model, config: EncoderConfig, text: str, vector: Vector, expand
         others := [token for token in vector if token not in literal and tokenizer.id_of(token) is not None]
     ):
         read = ids[: tokenizer.room(config.max_length)] if config.truncate else ids
-        weights = model.position_weights(read, [tokenizer.id_of(token) or 0 for token in others], config.max_length)
+        weights = model.position_weights(read, [tokenizer.id_of(token) or 0 for token in others], config)
         for token, column in zip(others, weights.T, strict=True):
             best = (-column).argsort(kind="stable")[:_MOST_SOURCES]
             places[token] = [words[at] for at in best if column[at] > 0 and column[at] >= _SOURCE_SHARE * column.max()]

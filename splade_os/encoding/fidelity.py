@@ -7,6 +7,7 @@ import numpy as np
 
 from splade_os.encoding.checkpoint.files import read_json
 from splade_os.encoding.checkpoint.layout import Tower
+from splade_os.encoding.config import Windows
 from splade_os.encoding.formula import Array, Terms, score
 from splade_os.encoding.tokenizer import Tokenizer
 
@@ -26,7 +27,11 @@ def sample_windows(purpose: Literal["calibration", "checks"], tokenizer: Tokeniz
         )
     else:
         texts.append([token for ids in texts for token in ids])
-    return [window for ids in texts for window in tokenizer.windows(ids, min(tower.longest_input, 512))]
+    return [
+        window
+        for ids in texts
+        for window in tokenizer.windows(ids, min(tower.longest_input, 512), Windows().overlap_share)
+    ]
 
 
 def is_faithful(fast: list[Terms], exact: list[Terms]) -> bool:

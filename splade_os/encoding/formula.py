@@ -19,10 +19,6 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-# Stored vectors depend on these two.
-_LATER_WINDOW_SHARE = 0.8
-_LENGTH_EXPONENT = 0.2
-
 
 class Terms(NamedTuple):
     """A sparse vector: the token ids with a positive weight, and those weights."""
@@ -69,7 +65,7 @@ def terms_of_highest_logits(ids: Array, highest: Array, activation: str) -> Term
     return Terms(ids[positive], saturate(highest[positive], activation))
 
 
-def pool_windows(windows: list[Terms], length: float) -> Terms:
+def pool_windows(windows: list[Terms], length: float, later_window_share: float, length_exponent: float) -> Terms:
     """Join the windows of a long text: each term keeps its highest weight in any of them.
 
     A plain maximum only ever adds terms and weight, so long documents would take nearly every top place.
@@ -78,14 +74,16 @@ def pool_windows(windows: list[Terms], length: float) -> Terms:
     Args:
         windows: The terms of each window, in the text's order.
         length: The number of tokens read, divided by the length of a full window.
+        later_window_share: What the weights of every window but the first are multiplied by.
+        length_exponent: All weights are divided by `length` to this power.
     """
     if len(windows) == 1:
         return windows[0]
     ids, slots = np.unique(np.concatenate([window.ids for window in windows]), return_inverse=True)
-    discounted = [windows[0].weights, *(window.weights * _LATER_WINDOW_SHARE for window in windows[1:])]
+    discounted = [windows[0].weights, *(window.weights * later_window_share for window in windows[1:])]
     weights = np.zeros(len(ids), np.float32)
     np.maximum.at(weights, slots, np.concatenate(discounted))
-    return Terms(ids, weights * length**-_LENGTH_EXPONENT)
+    return Terms(ids, weights * length**-length_exponent)
 
 
 def score(query: Terms, document: Terms) -> float:

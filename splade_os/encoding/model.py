@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from splade_os.encoding.checkpoint.layout import Tower
-from splade_os.encoding.config import ModelId
+from splade_os.encoding.config import EncoderConfig, ModelId
 from splade_os.encoding.runtime import Backend, Runtime, require_torch_to_run
 from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.errors import ModelError
@@ -72,35 +72,38 @@ class Model:
                 self._backend = self.runtime.backend(self.tower, self.tokenizer)
             return self._backend
 
-    def expand(self, texts: list[list[int]], max_length: int, alone: bool) -> list[Vector]:
+    def expand(self, texts: list[list[int]], config: EncoderConfig, alone: bool) -> list[Vector]:
         """Encode tokenised texts: cut each into windows, run the model, and pool the windows.
 
         Args:
             texts: The token ids of each text.
-            max_length: Tokens in a window.
+            config: Has the length of a window, its overlap and its discounts.
             alone: No other call runs beside this one, so it may use all threads.
         """
         from splade_os.encoding.formula import pool_windows
 
-        windows = [self.tokenizer.windows(ids, max_length) for ids in texts]
+        max_length, discounts = config.max_length, (config.windows.later_window_share, config.windows.length_exponent)
+        windows = [self.tokenizer.windows(ids, max_length, config.windows.overlap_share) for ids in texts]
         flat = [window for group in windows for window in group]
         terms = iter(self.backend.encode(flat, alone) if flat else [])
         return [
-            self._vector(pool_windows(list(islice(terms, len(group))), sum(map(len, group)) / max_length))
+            self._vector(pool_windows(list(islice(terms, len(group))), sum(map(len, group)) / max_length, *discounts))
             if group
             else {}
             for group in windows
         ]
 
     @delay_forks()
-    def position_weights(self, ids: list[int], columns: list[int], max_length: int) -> "Array":
+    def position_weights(self, ids: list[int], columns: list[int], config: EncoderConfig) -> "Array":
         """The weight that each position of a text gives each token id in `columns`, shaped (position, token)."""
         import numpy as np
 
         from splade_os.encoding.formula import saturate
 
         logits = np.zeros((len(ids), len(columns)), np.float32)
-        for span in self.tokenizer.window_spans(len(ids), max_length) if ids else ():
+        for span in (
+            self.tokenizer.window_spans(len(ids), config.max_length, config.windows.overlap_share) if ids else ()
+        ):
             window = self.backend.logits(self.tokenizer.framed(ids[span]), columns)[len(self.tokenizer.prefix) :]
             logits[span] = np.maximum(logits[span], window[: len(ids[span])])
         return saturate(logits, self.tower.activation)

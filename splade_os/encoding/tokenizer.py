@@ -13,8 +13,6 @@ from splade_os.extras import require_extra
 from splade_os.forks import is_inherited
 from splade_os.vectors import ESCAPED_DOT
 
-_OVERLAP_SHARE = 1 / 8
-
 
 class Tokenizer:
     """A model's tokenizer, and the cutting of long texts into windows."""
@@ -61,15 +59,15 @@ class Tokenizer:
         """How many of a text's tokens fit in one window."""
         return max_length - len(self.prefix) - len(self._suffix)
 
-    def windows(self, ids: list[int], max_length: int) -> list[list[int]]:
+    def windows(self, ids: list[int], max_length: int, overlap_share: float = 0) -> list[list[int]]:
         """Overlapping model inputs that cover `ids`. A text with no known token has none."""
         if all(i == self.unknown_id for i in ids):
             return []
-        return [self.framed(ids[span]) for span in self.window_spans(len(ids), max_length)]
+        return [self.framed(ids[span]) for span in self.window_spans(len(ids), max_length, overlap_share)]
 
-    def window_spans(self, tokens: int, max_length: int) -> list[slice]:
-        """Which of a text's tokens each window holds. Neighbours overlap by an eighth of a window."""
-        room, overlap = self.room(max_length), int(max_length * _OVERLAP_SHARE)
+    def window_spans(self, tokens: int, max_length: int, overlap_share: float) -> list[slice]:
+        """Which of a text's tokens each window holds. Neighbours overlap by this share of a window."""
+        room, overlap = self.room(max_length), int(max_length * overlap_share)
         return [slice(start, start + room) for start in range(0, max(tokens - overlap, 1), room - overlap)]
 
     def framed(self, ids: list[int]) -> list[int]:

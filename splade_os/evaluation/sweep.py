@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +13,14 @@ import pandas as pd
 from splade_os.cluster.calls import path
 from splade_os.errors import InputError
 from splade_os.evaluation.comparison import evaluate
+from splade_os.formats.documents import ENCODING_KEY, Record
 from splade_os.formats.judgments import Qrels
 from splade_os.index.documents import all_documents
-from splade_os.index.mapping.schema import DEFAULT_FIELD
+from splade_os.index.mapping.names import DEFAULT_FIELD
+from splade_os.index.mapping.schema import Origin
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.index.temporary import temporary_index
+from splade_os.index.write.vector_files import vector_file_entries
 from splade_os.vectors import Pruning, Query
 
 log = logging.getLogger(__name__)
@@ -62,15 +65,21 @@ def _pruned_copy(index: SparseIndex, rule: Pruning | None) -> AbstractContextMan
         raise InputError(f"A sweep needs one vector for each document, but {foreign.name!r} has one for each chunk.")
     cluster, field, name = index.cluster.for_job(), index.field, f"splade-os-sweep-{uuid.uuid4().hex[:8]}"
     unpruned = msgspec.structs.replace(
-        field, name=DEFAULT_FIELD, config=msgspec.structs.replace(field.config, prune=None)
+        field, name=DEFAULT_FIELD, undecided=[], config=msgspec.structs.replace(field.config, prune=None)
     )
-    stored = (
-        (document.id, vector)
-        for document in all_documents(cluster, index.snapshot)
-        for vector in index.snapshot.stored_vectors(document.source)
-    )
-    pruned = ({"id": key, "vector": rule(vector) if rule else vector} for key, vector in stored if vector)
-    return temporary_index(cluster, name, replace(index.snapshot.field_encoder, field=unpruned), pruned)
+    origin = msgspec.to_builtins(Origin.of(unpruned))
+
+    def records() -> Iterator[Record]:
+        prune = rule or (lambda vector: vector)
+        for document in all_documents(cluster, index.snapshot):
+            encoded = next(foreign.vectors(document.source), None) if foreign else field.encoded(document.source)
+            if isinstance(encoded, list):
+                passages = [msgspec.structs.replace(each, vector=prune(each.vector)) for each in encoded]
+                yield {"id": document.id, **vector_file_entries(passages), ENCODING_KEY: origin}
+            elif encoded:
+                yield {"id": document.id, "vector": prune(encoded)}
+
+    return temporary_index(cluster, name, replace(index.snapshot.field_encoder, field=unpruned), records())
 
 
 def _size(index: SparseIndex) -> int:

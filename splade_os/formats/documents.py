@@ -13,6 +13,7 @@ from splade_os.errors import InputError
 
 # Keys that this package adds to the records it writes.
 ENCODING_KEY = "_encoding"
+PASSAGES_KEY = "_passages"
 ERROR_KEY = "_error"
 UNPARSED_KEY = "_unparsed"
 # In Parquet, the fields that fit no column, as JSON.
@@ -24,6 +25,8 @@ ID_FIELDS = ("_id", "id")
 BODY_FIELDS = ("text", "contents", "content", "body")
 
 Record = Mapping[str, Any]
+# A value's place in each list on the way to it.
+Positions = tuple[int, ...]
 
 
 class PlainRecords(Iterable[Record]):
@@ -54,6 +57,8 @@ class Document:
     # As it came: `vectors.validate` has yet to see it.
     vector: Mapping[Any, Any] | None = None
     encoding: Any = field(default=None, repr=False)
+    # The passages of a vector file, as they came.
+    passages: Any = field(default=None, repr=False)
 
 
 def to_document(record: Record, id_field: str | None = None) -> Document:
@@ -67,6 +72,7 @@ def to_document(record: Record, id_field: str | None = None) -> Document:
         fields.pop(key, None)
     encoding, routing = fields.pop(ENCODING_KEY, None), fields.pop("_routing", None)
     vector = fields.pop("vector") if isinstance(fields.get("vector"), Mapping) else None
+    passages = None if encoding is None else fields.pop(PASSAGES_KEY, None)
     raw_id = fields.pop("_id", None)
     if id_field not in (None, *ID_FIELDS):
         if (raw_id := fields.get(id_field)) is None:
@@ -80,7 +86,7 @@ def to_document(record: Record, id_field: str | None = None) -> Document:
         if raw_id is None
         else _checked_id(raw_id)
     )
-    return Document(identifier, fields, record, None if routing is None else str(routing), vector, encoding)
+    return Document(identifier, fields, record, None if routing is None else str(routing), vector, encoding, passages)
 
 
 def unwrapped(record: Any) -> Any:
@@ -107,24 +113,33 @@ def _content_id(content: Any) -> str:
 
 def text_of(source: Record, paths: Sequence[str]) -> str:
     """Join the text of the fields at `paths` with a space. A missing, null or blank field adds nothing."""
-    parts = (_as_text(value) for path in paths for value in values_at(source, path))
-    text = " ".join(part for part in parts if part.strip())
-    if len(text) > MAX_TEXT_CHARACTERS:
+    return " ".join(text for _, _, text in texts_at(source, paths))
+
+
+def texts_at(source: Record, paths: Sequence[str]) -> list[tuple[str, Positions, str]]:
+    """Each value at these paths that is not blank, as text, with its path and its positions."""
+    values = ((path, at, _as_text(value)) for path in paths for at, value in _located(source, path, ()))
+    texts = [each for each in values if each[2] and not each[2].isspace()]
+    if sum(len(text) + 1 for _, _, text in texts) - 1 > MAX_TEXT_CHARACTERS:
         raise InputError(f"The text has more than {MAX_TEXT_CHARACTERS:,} characters. Split the document.")
-    return text
+    return texts
 
 
-def values_at(value: Any, path: str) -> Iterator[Any]:
+def values_at(source: Any, path: str) -> Iterator[Any]:
     """Yield each value at a dotted path, found as the cluster does: through objects, lists and keys that have dots."""
+    return (value for _, value in _located(source, path, ()))
+
+
+def _located(value: Any, path: str, positions: Positions) -> Iterator[tuple[Positions, Any]]:
     if isinstance(value, dict | Mapping) and path:
         for key, child in value.items() if "." in path else [(path, value.get(path))]:
             if child is not None and (path == key or path.startswith(f"{key}.")):
-                yield from values_at(child, path[len(key) + 1 :])
+                yield from _located(child, path[len(key) + 1 :], positions)
     elif not isinstance(value, str | dict | Mapping) and isinstance(value, Iterable):
-        for item in value:
-            yield from values_at(item, path)
+        for position, item in enumerate(value):
+            yield from _located(item, path, (*positions, position))
     elif not path:
-        yield value
+        yield positions, value
 
 
 def _as_text(value: Any) -> str:
@@ -139,7 +154,7 @@ def field_names(records: Iterable[Any], prefix: str = "") -> set[str]:
     for record in records:
         for key, value in record.items() if isinstance(record, Mapping) else ():
             names.add(f"{prefix}{key}")
-            if isinstance(value, dict | list) and key not in ("vector", ENCODING_KEY):
+            if isinstance(value, dict | list) and key not in ("vector", ENCODING_KEY, PASSAGES_KEY):
                 names |= field_names(value if isinstance(value, list) else [value], f"{prefix}{key}.")
     return names
 

@@ -19,9 +19,9 @@ def all_documents(cluster: Cluster, snapshot: FieldSnapshot) -> Iterator[StoredD
 
 
 def sampled_documents(cluster: Cluster, snapshot: FieldSnapshot, size: int) -> list[tuple[StoredDocument, Vector]]:
-    """Return the vectors of up to `size` random documents, each with its document."""
+    """Return the vectors of up to `size` random documents, each with its document. Passages have one each."""
     field = snapshot.field
-    wanted = [*field.text_fields, field.name, field.stamp_name]
+    wanted = [*field.text_fields, *field.keys]
     hits = sample(cluster, snapshot.name, size, schema.has_stamp(field.name), source=wanted)
     hits = hits or sample(cluster, snapshot.name, size, source=wanted)
     return [(hit, vector) for hit in hits for vector in snapshot.stored_vectors(hit.source)]

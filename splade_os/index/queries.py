@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from splade_os.errors import InputError
-from splade_os.index.mapping.schema import DEFAULT_FIELD
+from splade_os.index.mapping.names import DEFAULT_FIELD, passages_name
 from splade_os.index.search.options import Clause as Clause
 from splade_os.index.search.options import Filter as Filter
 from splade_os.index.search.plans import Plan
@@ -20,6 +20,7 @@ MAX_CLAUSES = 1024
 NOTHING: Clause = {"match_none": {}}
 # Servers take 20 to 30 nested bool queries, and each is three levels of JSON.
 _MOST_LEVELS = 100
+_NO_TOKEN = "no such token"
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 
 
@@ -31,12 +32,31 @@ def sparse_query(vector: Mapping[str, float], field: str = DEFAULT_FIELD, filter
         field: The `rank_features` field.
         filter: A clause, or a list of clauses, that every hit must match.
     """
-    terms = [
-        {"rank_feature": {"field": f"{field}.{feature}", "linear": {}, "boost": weight}}
-        for feature, weight in kept_terms(vector, _room(filter)).items()
-    ]
+    terms = _feature_clauses(kept_terms(vector, _room(filter)), field)
     # A bool with no clauses would match everything.
     return filtered({"bool": {"should": terms}}, filter) if terms else dict(NOTHING)
+
+
+def passages_query(vector: Mapping[str, float], field: str = DEFAULT_FIELD, filter: Filter = None) -> Clause:
+    """Return a clause that scores each document as its best passage, for a field that has passages.
+
+    Args:
+        vector: The query's map from term to weight, from any query mode.
+        field: The vector field.
+        filter: A clause, or a list of clauses, that every hit must match.
+    """
+    path = passages_name(field)
+
+    def best_passage(weights: Vector) -> Clause:
+        # Unless each term is seen to match passages only, the cluster filters their sum, in twice the time.
+        is_passage = {"term": {f"{path}.is_passage": True}}
+        terms = _feature_clauses(weights, f"{path}.vector")
+        return within(path, {"bool": {"should": [{"bool": {"must": term, "filter": is_passage}} for term in terms]}})
+
+    if not (weights := kept_terms(vector, _room(filter) // 2 - 1)):
+        return dict(NOTHING)
+    # The cluster skips no documents under a nested query that stands alone, so it gets a partner that never matches.
+    return filtered({"bool": {"should": [best_passage(weights), best_passage({_NO_TOKEN: 1.0})]}}, filter)
 
 
 def bm25_query(text: str, fields: Sequence[str], filter: Filter = None) -> Clause:
@@ -83,13 +103,18 @@ def search_request(query: Clause, k: int = 10, offset: int = 0) -> dict[str, Any
     return {"query": query, "size": k, "track_total_hits": False} | ({"from": offset} if offset else {})
 
 
-def planned_request(plan: Plan, vector: Vector, k: int = 10, offset: int = 0) -> dict[str, Any] | None:
-    """The two phases' scores are added, so each hit has its full dot product. None if nothing is deferred."""
+def planned_request(
+    plan: Plan, vector: Vector, k: int = 10, offset: int = 0, has_passages: bool = False
+) -> dict[str, Any] | None:
+    """A search in two phases, after which each hit has its full dot product. None if nothing is deferred."""
     first, second = plan.split(vector)
-    if not second or len(vector) > MAX_CLAUSES:
+    if not second or len(vector) > MAX_CLAUSES // (1 + has_passages) - has_passages:
         return None
-    rescore = {"window_size": plan.window, "query": {"rescore_query": sparse_query(second, plan.field)}}
-    return search_request(sparse_query(first, plan.field), k, offset) | {"rescore": rescore}
+    query = passages_query if has_passages else sparse_query
+    # Another passage may be the best once all terms count, so there the second score replaces the first.
+    replacing = {"rescore_query": query(vector, plan.field), "query_weight": 0} if has_passages else None
+    rescore = {"window_size": plan.window, "query": replacing or {"rescore_query": query(second, plan.field)}}
+    return search_request(query(first, plan.field), k, offset) | {"rescore": rescore}
 
 
 def kept_terms(vector: Mapping[str, float], room: int = MAX_CLAUSES) -> Vector:
@@ -137,6 +162,13 @@ def check_json(value: Any, subject: str) -> None:
         json.dumps(value, allow_nan=False, ensure_ascii=False, default=str).encode()
     except (TypeError, ValueError):
         raise InputError(f"{subject} holds NaN, an infinity or half a surrogate pair. Correct that value.") from None
+
+
+def _feature_clauses(weights: Vector, field: str) -> list[Clause]:
+    return [
+        {"rank_feature": {"field": f"{field}.{feature}", "linear": {}, "boost": weight}}
+        for feature, weight in weights.items()
+    ]
 
 
 def _is_too_deep(part: Any, levels: int = _MOST_LEVELS) -> bool:

@@ -8,8 +8,8 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.encoding.encoder import SpladeEncoder
 from splade_os.errors import ClusterError
 from splade_os.index.mapping import catalog
-from splade_os.index.mapping.schema import VectorField
 from splade_os.index.mapping.snapshot import FieldSnapshot
+from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.mapping.watcher import FieldWatcher
 from splade_os.index.queries import Clause, Filter
 from splade_os.index.search.execution import Body, Search, SearchBatch, query_batches
@@ -58,6 +58,7 @@ class Searcher:
         query_mode: str | None = None,
         exact: bool = False,
         fields: Sequence[str] | None = None,
+        passages: int = 0,
         highlight: bool = False,
         sort: Any = None,
         lexical_query: Clause | None = None,
@@ -90,6 +91,7 @@ class Searcher:
         query_mode: str | None = None,
         exact: bool = False,
         fields: Sequence[str] | None = None,
+        passages: int = 0,
         highlight: bool = False,
         sort: Any = None,
         lexical_query: Clause | None = None,
@@ -152,6 +154,7 @@ class Searcher:
         query_mode: str | None = None,
         exact: bool = False,
         fields: Sequence[str] | None = None,
+        passages: int = 0,
         highlight: bool = False,
         sort: Any = None,
         lexical_query: Clause | None = None,
@@ -184,6 +187,7 @@ class Searcher:
         query_mode: str | None = None,
         exact: bool = False,
         fields: Sequence[str] | None = None,
+        passages: int = 0,
         highlight: bool = False,
         sort: Any = None,
         lexical_query: Clause | None = None,

@@ -1,7 +1,7 @@
 """SparseIndex: the front door of indexing and search. Its search methods are in searcher.py."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,19 +13,20 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import ClusterError, IndexStateError
-from splade_os.formats.documents import as_records
+from splade_os.formats.documents import Record, as_records
 from splade_os.formats.outcomes import Report
 from splade_os.formats.slices import Slice
-from splade_os.formats.text_fields import weighted_text
-from splade_os.index.mapping import catalog, installation, schema
+from splade_os.index.mapping import catalog, choices, installation
 from splade_os.index.mapping.field_encoder import FieldEncoder
-from splade_os.index.mapping.schema import VectorField
+from splade_os.index.mapping.names import DEFAULT_FIELD
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
+from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.searcher import Searcher
 from splade_os.index.status import FieldStatus, count_missing, estimate_backfill, field_status
 from splade_os.index.write import removal
 from splade_os.index.write.backfill import Backfill
 from splade_os.index.write.context import WriteContext
+from splade_os.index.write.enrichment import enriched
 from splade_os.index.write.ingest import Ingest, IngestOptions
 from splade_os.index.write.rewrites import Versioning, check_rewritable
 from splade_os.index.write.rounds import ScanRounds
@@ -74,6 +75,8 @@ class SparseIndex(Searcher):
         text_fields: Sequence[str] = ("title", "text"),
         *,
         field: str | None = None,
+        passages: bool | None = None,
+        strip_html: bool | None = None,
         settings: dict[str, Any] | None = None,
     ) -> "SparseIndex":
         """Create an index with a vector field, or add the field to an index that exists.
@@ -85,9 +88,13 @@ class SparseIndex(Searcher):
             text_fields: The fields to encode, joined with a space. Each may be a dotted path, and may have a
                 weight, as in `title^3`.
             field: The name of the vector field; `splade` by default.
+            passages: Store a vector for each passage, so that a document scores as its best one. By default the
+                first documents decide: long ones get passages. A field that exists keeps its setting.
+            strip_html: Encode only the visible text of HTML. By default, in each text field whose analyzer has
+                `html_strip`, or whose first documents are plainly markup.
             settings: The index settings, such as `number_of_shards`, if the index is created.
         """
-        index = cls.prepare(client, name, encoder, text_fields, field=field)
+        index = cls.prepare(client, name, encoder, text_fields, field=field, passages=passages, strip_html=strip_html)
         cluster, snapshot = index.cluster, index.snapshot
         for each in snapshot.indexes:
             if snapshot.field.name not in each.meta.fields and cluster.count(each.name):
@@ -105,6 +112,8 @@ class SparseIndex(Searcher):
         text_fields: Sequence[str] = ("title", "text"),
         *,
         field: str | None = None,
+        passages: bool | None = None,
+        strip_html: bool | None = None,
     ) -> "SparseIndex":
         """Like `create`, but the cluster is not changed until the first write.
 
@@ -115,15 +124,19 @@ class SparseIndex(Searcher):
             text_fields: The fields to encode, joined with a space. Each may be a dotted path, and may have a
                 weight, as in `title^3`.
             field: The name of the vector field; `splade` by default.
+            passages: Store a vector for each passage, so that a document scores as its best one. By default the
+                first documents decide: long ones get passages. A field that exists keeps its setting.
+            strip_html: Encode only the visible text of HTML. By default, in each text field whose analyzer has
+                `html_strip`, or whose first documents are plainly markup.
         """
         paths = [text_fields] if isinstance(text_fields, str) else list(text_fields)
-        cluster, wanted = Cluster(client), schema.DEFAULT_FIELD if field is None else field
-        if encoder.prunes_by_default:
+        cluster, wanted = Cluster(client), DEFAULT_FIELD if field is None else field
+        indexes = catalog.read_indexes(cluster, name, missing_ok=True)
+        stored = catalog.stored_field(indexes, catalog.stored_name(indexes, wanted))
+        if stored and encoder.prunes_by_default:
             # The publisher's pruning is for new fields. One that exists keeps its own.
-            indexes = catalog.read_indexes(cluster, name, missing_ok=True)
-            if stored := catalog.stored_field(indexes, catalog.stored_name(indexes, wanted)):
-                encoder = encoder.with_pruning(stored.config.prune)
-        vector_field = VectorField(wanted, paths, encoder.config)
+            encoder = encoder.with_pruning(stored.config.prune)
+        vector_field = choices.requested(VectorField(wanted, paths, encoder.config), stored, passages, strip_html)
         opening = OpenOptions(vector_field.name, None, encoder.document_model.runtime, is_field_named=field is not None)
         snapshot = installation.new_snapshot(cluster, name, FieldEncoder(vector_field, lambda: encoder), opening)
         installation.check(cluster, snapshot, snapshot.indexes)
@@ -160,8 +173,9 @@ class SparseIndex(Searcher):
         self._keep_up()
         if len(catalog.read_indexes(self.cluster, self.name, missing_ok=True)) > 1:
             raise IndexStateError(f"{self.name} stands for several indexes. Name the one to write to.")
+        records = self._deciding(as_records(documents))
         ingest = Ingest(context, self._install(), options)
-        ingest.run(as_records(documents))
+        ingest.run(records)
         try:
             context.cluster.refresh(self.name)
         except ClusterError as error:
@@ -208,7 +222,7 @@ class SparseIndex(Searcher):
             if follow:
                 backfill.follow(stop or threading.Event(), calibrate)
             else:
-                backfill.run()
+                self._watcher.adopt(backfill.run())
                 calibrate(self.snapshot)
         return context.report
 
@@ -224,9 +238,9 @@ class SparseIndex(Searcher):
         """
         context = replace(self._context(None, Throttle(concurrency, rate), versioning), dry_run=True)
         with ScanRounds(context) as rounds:
-            Backfill(context, self.snapshot, rounds).check()
+            snapshot = Backfill(context, self.snapshot, rounds).check()
         context.disk.reserve(0)
-        return estimate_backfill(context.cluster, self.name, self.snapshot.field_encoder, rate)
+        return estimate_backfill(context.cluster, self.name, snapshot.field_encoder, rate)
 
     def enrich(self, documents: Any) -> list[dict[str, Any]]:
         """Return copies of the documents with their vectors, for you to write yourself.
@@ -235,14 +249,8 @@ class SparseIndex(Searcher):
             documents: Any iterable of dicts, or a DataFrame.
         """
         self._keep_up()
-        snapshot = self._install()
-        field, records = snapshot.field, list(as_records(documents))
-        texts = [weighted_text(record, field.text_weights) for record in records]
-        vectors = snapshot.field_encoder.encoder().encode_documents(texts)
-        return [
-            field.without(record) | (field.values(text, vector) if text else {})
-            for record, text, vector in zip(records, texts, vectors, strict=True)
-        ]
+        records = list(self._deciding(as_records(documents)))
+        return enriched(records, self._install().field_encoder)
 
     def status(self) -> list[FieldStatus]:
         """For every vector field of the index, count the documents whose vector is current, stale or missing."""
@@ -288,6 +296,15 @@ class SparseIndex(Searcher):
         context = self._context(report, Throttle(concurrency, rate), versioning)
         removal.remove_vectors(context, self.field.name)
         return context.report
+
+    def _deciding(self, records: Iterator[Record]) -> Iterator[Record]:
+        """Let the first records make the field's open choices. Returns all the records."""
+        if not self.field.undecided:
+            return records
+        first, records = choices.first_records(self.field, records)
+        is_final = len(first) == choices.SAMPLE_DOCUMENTS
+        self._watcher.adopt(installation.decided(self.cluster, self.snapshot, first, is_final))
+        return records
 
     def _install(self, settings: dict[str, Any] | None = None) -> FieldSnapshot:
         snapshot = installation.install(self.cluster, self.snapshot, settings)

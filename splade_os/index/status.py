@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, get_args
 
 from splade_os.cluster.cluster import Cluster
@@ -10,13 +11,13 @@ from splade_os.errors import InputError
 from splade_os.formats.documents import to_json
 from splade_os.index.mapping import schema
 from splade_os.index.mapping.field_encoder import FieldEncoder
-from splade_os.index.mapping.schema import State, VectorField
+from splade_os.index.mapping.vector_field import Encoded, State, VectorField
 from splade_os.index.sampling import sample
-from splade_os.vectors import Vector
+from splade_os.streams import chunks
 
 _SAMPLE = 1000
 _QUICK_SAMPLE = 50
-_TIMED_SECONDS = 5
+_TIMED_SECONDS, _TIMED_CHARACTERS = 5, 40_000
 # Postings and the compressed source, measured against the vector's JSON.
 _DISK_BYTES_PER_JSON_BYTE = 1.0
 
@@ -34,6 +35,7 @@ class FieldStatus:
     missing: int
     no_text: int
     sampled: bool
+    has_passages: bool
 
 
 def field_status(cluster: Cluster, index: str, field: VectorField, default: bool) -> FieldStatus:
@@ -54,7 +56,15 @@ def field_status(cluster: Cluster, index: str, field: VectorField, default: bool
             shares[state] += total - sum(shares.values())
         counts.update(shares)
     numbers = {state: counts[state] for state in get_args(State)}
-    return FieldStatus(field.name, field.config.model.name, default, field.weighted_fields, sampled=sampled, **numbers)
+    return FieldStatus(
+        field.name,
+        field.config.model.name,
+        default,
+        field.weighted_fields,
+        sampled=sampled,
+        has_passages=bool(field.passages),
+        **numbers,
+    )
 
 
 def count_missing(cluster: Cluster, index: str, field: VectorField) -> int:
@@ -71,7 +81,7 @@ def count_missing(cluster: Cluster, index: str, field: VectorField) -> int:
 
 
 def _sampled_states(cluster: Cluster, index: str, field: VectorField, query: Any, size: int) -> list[tuple[State, str]]:
-    wanted = [*field.text_fields, field.name, field.stamp_name]
+    wanted = [*field.text_fields, field.name, field.stamp_name, *[f"{field.nested_path}.start"] * bool(field.passages)]
     states: list[tuple[State, str]] = []
     for hit in sample(cluster, index, size, query, source=wanted):
         try:
@@ -88,24 +98,31 @@ def estimate_backfill(cluster: Cluster, index: str, field_encoder: FieldEncoder,
     status = field_status(cluster, index, field, default=False)
     to_encode = status.stale + status.missing
     texts = [text for _, text in _sampled_states(cluster, index, field, None, 256) if text] if to_encode else []
-    seconds_each, vectors = _timed(field_encoder, texts) if texts else (0.0, [])
+    seconds, vectors = _timed(field_encoder, texts) if texts else (0.0, [])
     json_bytes = sum(len(to_json(field.values(text, vector))) for text, vector in zip(texts, vectors, strict=False))
+    passages = sum(len(field.cut(text)) for text in texts)
+    # Only the first texts were encoded, and lengths differ widely.
+    scale = to_encode * fmean(map(len, texts)) / sum(map(len, texts[: len(vectors)])) if texts else 0
     return {
-        "mapping": {"properties": schema.vector_properties(field.name)},
+        "mapping": {"properties": schema.properties_of(field)},
         "documents": to_encode + status.current + status.no_text,
         "to_encode": to_encode,
         "sampled": status.sampled,
-        "estimated_seconds": round(to_encode * max(seconds_each, 1 / rate if rate else 0), 1),
-        "estimated_bytes": int(to_encode * _DISK_BYTES_PER_JSON_BYTE * json_bytes / max(len(vectors), 1)),
-        "hide_from_responses": {"_source": {"excludes": [field.name, field.stamp_name]}},
+        "estimated_seconds": round(max(scale * seconds, to_encode / rate if rate else 0), 1),
+        "estimated_bytes": int(scale * _DISK_BYTES_PER_JSON_BYTE * json_bytes),
+        "passages": to_encode * passages // max(len(texts), 1) if field.passages else None,
+        "html_fields": field.html,
+        "hide_from_responses": {"_source": {"excludes": field.keys}},
     }
 
 
-def _timed(field_encoder: FieldEncoder, texts: list[str]) -> tuple[float, list[Vector]]:
-    encoder = field_encoder.encoder()
-    encoder.encode_documents(texts[:2])
+def _timed(field_encoder: FieldEncoder, texts: list[str]) -> tuple[float, list[Encoded]]:
+    """Encode the first texts for a few seconds. Returns those seconds and the results."""
+    field_encoder.encoder().encode_documents(text[:1000] for text in texts[:2])
     started = time.monotonic()
-    vectors: list[Vector] = []
-    while len(vectors) < len(texts) and time.monotonic() - started < _TIMED_SECONDS:
-        vectors += encoder.encode_documents(texts[len(vectors) : 2 * len(vectors) + 8])
-    return (time.monotonic() - started) / len(vectors), vectors
+    vectors: list[Encoded] = []
+    for batch in chunks(texts, len(texts), _TIMED_CHARACTERS, len):
+        vectors += field_encoder.encode(batch)
+        if time.monotonic() - started > _TIMED_SECONDS:
+            break
+    return time.monotonic() - started, vectors

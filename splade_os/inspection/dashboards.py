@@ -10,7 +10,7 @@ from splade_os.cluster.calls import Call, path
 from splade_os.cluster.cluster import Cluster
 from splade_os.encoding.checkpoint.files import digest
 from splade_os.errors import ClusterError, InputError
-from splade_os.index.mapping import schema
+from splade_os.index.mapping.names import terms_name
 from splade_os.index.sparse_index import SparseIndex
 
 SavedObject = dict[str, Any]
@@ -34,7 +34,7 @@ def saved_objects(index: SparseIndex) -> list[SavedObject]:
     columns = [*field.text_fields, f"{field.stamp_name}.literal", f"{field.stamp_name}.expansions"]
     panels = [
         _on_pattern("visualization", f"{prefix}-{key}", pattern, _visualization(title, *chart))
-        for key, chart in _charts(schema.terms_name(field.name)).items()
+        for key, chart in _charts(terms_name(field.name)).items()
     ]
     search = {"title": f"{title}: text and terms", "columns": columns, "sort": [], "hits": 0}
     panels.append(_on_pattern("search", f"{prefix}-search", pattern, search))

@@ -3,12 +3,14 @@
 import textwrap
 from collections import Counter
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from splade_os import pages
 from splade_os.index.documents import sampled_documents
-from splade_os.index.mapping import schema
+from splade_os.index.mapping.names import stamp_name
 from splade_os.index.mapping.top_terms import top_terms
+from splade_os.index.mapping.vector_field import summary_of
 from splade_os.index.sparse_index import SparseIndex
 
 _SAMPLE = 2000
@@ -32,6 +34,9 @@ class Overview:
     commonest_expansions: dict[str, int]
     # The rest is from a random sample of this size.
     sampled: int
+    # Of a field with passages. Its figures above are those of each document's heaviest terms.
+    mean_passages: float | None
+    mean_passage_terms: float | None
     longest_postings: dict[str, int]
     unknown_share: float
     samples: list[dict[str, Any]]
@@ -48,14 +53,20 @@ def overview(index: SparseIndex) -> Overview:
     """
     field, tokenizer = index.field, index.encoder.document_model.tokenizer
     sample = sampled_documents(index.cluster, index.snapshot, _SAMPLE)
-    texts = [field.text(stored.source) for stored, _ in sample]
-    sizes = sorted(len(vector) for _, vector in sample) or [0]
+    # A document may have a vector for each passage.
+    documents = list({(stored.index, stored.id): (stored, vector) for stored, vector in reversed(sample)}.values())[
+        ::-1
+    ]
+    if field.passages:
+        documents = [(stored, summary_of(field.encoded(stored.source) or {})) for stored, _ in documents]
+    texts = [field.text(stored.source) for stored, _ in documents]
+    sizes = sorted(len(vector) for _, vector in documents) or [0]
     step = _bucket_width(sizes[len(sizes) * 99 // 100])
     total, counted = _aggregated(index, step)
     with_vector = counted["terms"]["count"]
-    # Another tool's field may have a vector for each chunk of a document.
-    sampled = len({(stored.index, stored.id) for stored, _ in sample})
+    sampled = len(documents)
     postings = Counter(token for _, vector in sample for token in vector).most_common(_ROWS)
+    has_passages = bool(field.passages and sample)
     return Overview(
         index=index.name,
         field=field.name,
@@ -69,13 +80,15 @@ def overview(index: SparseIndex) -> Overview:
         },
         commonest_expansions={bucket["key"]: bucket["doc_count"] for bucket in counted["expansions"]["buckets"]},
         sampled=sampled,
+        mean_passages=len(sample) / sampled if has_passages else None,
+        mean_passage_terms=fmean(len(vector) for _, vector in sample) if has_passages else None,
         longest_postings={
             tokenizer.readable(token): count * (with_vector or total) // sampled for token, count in postings
         },
         unknown_share=tokenizer.unknown_share(tokenizer.ids([text[:_CHARACTERS_TOKENISED] for text in texts])),
         samples=[
             {"id": stored.id, "text": textwrap.shorten(text[:1000], 240, placeholder=" …"), **top_terms(text, vector)}
-            for (stored, vector), text in zip(sample[:_SAMPLES_SHOWN], texts, strict=False)
+            for (stored, vector), text in zip(documents[:_SAMPLES_SHOWN], texts, strict=False)
         ],
     )
 
@@ -85,7 +98,7 @@ def _bucket_width(most_terms: int) -> int:
 
 
 def _aggregated(index: SparseIndex, step: int) -> tuple[int, dict[str, Any]]:
-    stamp = schema.stamp_name(index.field.name)
+    stamp = stamp_name(index.field.name)
     count = f"{stamp}.term_count"
     aggregations = {
         "terms": {"stats": {"field": count}},

@@ -18,8 +18,9 @@ from splade_os.formats.readers.records import RecordReader
 from splade_os.formats.slices import Slice
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.installation import new_snapshot
-from splade_os.index.mapping.schema import Origin, VectorField
+from splade_os.index.mapping.schema import Origin
 from splade_os.index.mapping.snapshot import OpenOptions
+from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.index.write.vector_files import write_vectors
 

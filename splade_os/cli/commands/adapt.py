@@ -76,6 +76,8 @@ def _print_verdict(record: dict[str, Any], corpus: "Corpus", output: Path) -> No
     kept = record["encoding"]
     fields += ["--max-length", str(kept["max_length"]), *["--truncate"] * kept["truncate"]]
     fields += ["--prune", kept["prune"]] if kept["prune"] else []
+    if corpus.sparse and is_same_text:
+        fields += ["--passages" if corpus.sparse.field.passages else "--no-passages"]
     say("The new model is recommended. To move to it with no downtime:")
     say(shlex.join(["splade-os", "backfill", corpus.name, "--field", "adapted", "--model", str(output), *fields]))
     say(shlex.join(["splade-os", "switch", corpus.name, "adapted"]))

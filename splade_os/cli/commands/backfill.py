@@ -97,6 +97,15 @@ def _print_estimate(estimate: dict[str, Any]) -> None:
     say("All checks passed, and nothing was changed. The mapping would gain, beside a record in _meta:")
     say(json.dumps(estimate["mapping"], indent=2))
     say(f"To encode: {'about ' * estimate['sampled']}{estimate['to_encode']:,} of {estimate['documents']:,} documents.")
+    if estimate["html_fields"]:
+        say(f"HTML: only the visible text of {', '.join(estimate['html_fields'])} is encoded (--no-strip-html).")
+    if (passages := estimate["passages"]) is not None:
+        say(
+            f"Passages: about {passages:,}, each with its own vector in a nested field (--no-passages). They count "
+            "in docs.count of _cat/indices and towards a document's limit of nested objects, but not in your "
+            "totals. A write indexes all of a document's passages again, and once an index has a nested field, "
+            "the cluster adds a hidden filter to many of your queries. A nested field cannot be unmapped."
+        )
     say(f"Time: about {timedelta(seconds=round(estimate['estimated_seconds']))} of encoding on this machine.")
     say(f"Size: about {estimate['estimated_bytes'] / 2**20:,.1f} MiB more for each copy of the index.")
     say("To keep the vectors out of your own responses, add this to your searches (not to the mapping):")

@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +36,11 @@ def command(
 
     Example: splade-os encode corpus.jsonl -o vectors.jsonl
     """
-    from splade_os.encoding.encoder import SpladeEncoder
     from splade_os.formats.documents import field_names
     from splade_os.formats.readers.records import RecordReader
     from splade_os.formats.readers.schemas import DOCUMENTS, QUERIES
-    from splade_os.index.mapping.resolution import require_id_field, text_fields_among
+    from splade_os.index.mapping.choices import announced, decided_by_records
+    from splade_os.index.mapping.resolution import require_id_field, resolve_field, text_fields_among
     from splade_os.index.mapping.schema import Origin
     from splade_os.workers.running import run
     from splade_os.workers.tasks import EncodeTask, on_first_device
@@ -54,12 +53,21 @@ def command(
         raise click.UsageError("The output would replace an input. Give -o another file.")
     if output.is_dir() or {".csv", ".tsv"} & set(output.suffixes[-2:]) or ".parquet" in output.suffixes[-2:-1]:
         raise click.UsageError("Give -o a file that ends in .jsonl, .jsonl.gz, .jsonl.zst or .parquet.")
-    found = field_names(reader.peek())
-    paths = text_fields_among(found, text_fields)
+    first = reader.peek()
+    found = field_names(first)
     require_id_field(id_field, found)
-    origin = Origin(
-        paths, SpladeEncoder.from_pretrained(**settings, **asdict(on_first_device(runtime))).config, queries
+    field = resolve_field(
+        str(output),
+        [],
+        field=None,
+        text_fields=text_fields,
+        guess_text_fields=lambda: text_fields_among(found, text_fields),
+        settings=settings | ({"passages": False, "strip_html": False} if queries else {}),
+        runtime=on_first_device(runtime),
     )
+    # Any vectors that the records bring are replaced, so they have no say.
+    texts = [{key: value for key, value in record.items() if key != "vector"} for record in first]
+    origin = Origin.of(announced(decided_by_records(field, texts)), queries)
     task = EncodeTask(reader=reader, id_field=id_field, origin=origin, output=output, part=part, runtime=runtime)
     with watched_job("encode", lambda: part.share_of(reader.estimated_total()), failures, as_json) as report:
         run(task, report, ray)

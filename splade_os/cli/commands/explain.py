@@ -5,7 +5,7 @@ import click
 
 from splade_os.cli import options
 from splade_os.cli.search_options import search_options
-from splade_os.cli.terminal import bar, origin, print_json, print_table, save_page, say
+from splade_os.cli.terminal import bar, excerpt, origin, print_json, print_table, save_page, say
 from splade_os.index.search.options import CLAUSE_OPTIONS
 
 
@@ -45,6 +45,8 @@ def command(
             else f": {each.sparse_score:.3f} from SPLADE, {each.lexical_score:.3f} from BM25"
         )
         say("\n".join([f"Document {each.id} scores {each.score:.3f}{parts}.", *each.notes]))
+        if each.passage:
+            say(f"Its best passage is {each.passage.place}: {excerpt(each.passage.visible_text, 800)}")
     if explanation.other:
         rows = [[label, this, other, this - other] for label, this, other in explanation.differences]
         print_table(["term", explanation.id, explanation.other.id, "difference"], rows)

@@ -26,6 +26,8 @@ def command(*, html: Path | None, as_json: bool, open_index: options.OpenIndex) 
         print_json(asdict(report))
         return
     say(f"{report.with_vector:,} of {report.documents:,} documents have a vector, of {report.mean_terms:.0f} terms.")
+    if report.mean_passages:
+        say(f"Each also has {report.mean_passages:,.1f} passages of {report.mean_passage_terms:.0f} terms, on average.")
     say(f"{report.empty_vectors:,} vectors are empty. {report.unknown_share:.2%} of tokens are outside the vocabulary.")
     tables = {
         "terms": report.terms_per_document,

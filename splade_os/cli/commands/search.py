@@ -7,6 +7,8 @@ from splade_os.cli import options
 from splade_os.cli.search_options import search_options
 from splade_os.cli.terminal import excerpt, note, print_json, print_table, say
 
+_PASSAGE_CHARACTERS = 800
+
 
 @click.command("search")
 @options.index_name
@@ -27,6 +29,8 @@ def command(
         bodies = index.requests(query, **search)
         print_json(bodies[0] if len(bodies) == 1 else bodies)
         return
+    if index.field.passages and not as_json:
+        search = {"passages": 1} | search
     hits = index.search(query, **search)
     if search.get("mode") != "bm25" and (missing := index.count_missing()):
         note(f"Warning: the backfill is incomplete. About {missing:,} documents have no vector yet.")
@@ -37,8 +41,7 @@ def command(
     if hits:
         header = ["score", "id", *["sort"] * bool(hits[0].sort), "text"]
         rows = [
-            [hit.score, hit.id, *[json.dumps(hit.sort)] * bool(hit.sort), _preview(hit, index.field.text_fields)]
-            for hit in hits
+            [hit.score, hit.id, *[json.dumps(hit.sort)] * bool(hit.sort), _preview(hit, index.field)] for hit in hits
         ]
         print_table(header, rows)
     elif hits.total is None:
@@ -58,19 +61,20 @@ def _summary(aggregation: dict[str, Any]) -> str:
 
 def _as_json(hit: Any) -> dict[str, Any]:
     inner = {name: [_as_json(each) for each in group] for name, group in hit.inner_hits.items()}
-    extras = {"highlights": hit.highlights, "sort": hit.sort, "inner_hits": inner}
+    passages = [passage.to_dict() for passage in hit.passages]
+    extras = {"highlights": hit.highlights, "sort": hit.sort, "inner_hits": inner, "passages": passages}
     return {"id": hit.id, "score": hit.score, "source": hit.source} | {
         key: each for key, each in extras.items() if each
     }
 
 
-def _preview(hit: Any, text_fields: list[str]) -> str:
+def _preview(hit: Any, field: Any) -> str:
     import html
     import re
 
-    from splade_os.formats.documents import text_of
-
     fragments = " … ".join(fragment for each in hit.highlights.values() for fragment in each)
+    if hit.passages and not fragments:
+        return "\n\n".join(excerpt(passage.visible_text, _PASSAGE_CHARACTERS) for passage in hit.passages)
     return excerpt(
-        html.unescape(re.sub("</?em>", "*", fragments)) or text_of(hit.source, text_fields) or str(hit.source)
+        html.unescape(re.sub("</?em>", "*", fragments)) or field.text_of_record(hit.source) or str(hit.source)
     )

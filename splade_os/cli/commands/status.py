@@ -30,7 +30,7 @@ def command(*, name: str, as_json: bool, client: Any) -> None:
             [
                 f.field + " (default)" * f.default,
                 f.model,
-                ", ".join(f.text_fields),
+                ", ".join(f.text_fields) + " (passages)" * f.has_passages,
                 f.current,
                 f.stale,
                 f.missing,

@@ -97,9 +97,9 @@ class Destination:
 
     def check(self) -> None:
         """Raise `IndexGoneError` unless the name still means the same index, with the vector field mapped."""
-        wanted = "*.settings.index.uuid" + (
-            f",*.mappings.properties.{self.vector_field}.type" if self.vector_field else ""
-        )
+        wanted = "*.settings.index.uuid"
+        if self.vector_field:
+            wanted += f",*.mappings.properties.{self.vector_field.replace('.', '.properties.')}.type"
         try:
             found = self.cluster.send("GET", path(self.name), params={"filter_path": wanted})
         except ClusterError as error:
@@ -108,8 +108,7 @@ class Destination:
             raise IndexGoneError(f"The index {self.name} was deleted while this job ran, so the job stopped.") from None
         if [each["settings"]["index"]["uuid"] for each in found.values()] != [self._uuid]:
             raise IndexGoneError(REPLACED.format(self.name))
-        mapped = found[self._index].get("mappings", {}).get("properties", {})
-        if self.vector_field and mapped.get(self.vector_field) != {"type": "rank_features"}:
+        if self.vector_field and "rank_features" not in str(found[self._index].get("mappings")):
             raise IndexGoneError(
                 f"{self._index} was restored to a time before it had {self.vector_field!r}. Run the command again."
             )

@@ -10,7 +10,9 @@ from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import ClusterError, IndexStateError
 from splade_os.index.mapping import schema
-from splade_os.index.mapping.schema import Meta, VectorField
+from splade_os.index.mapping.names import DEFAULT_FIELD, hidden_name, passages_name, stamp_name, terms_name
+from splade_os.index.mapping.schema import Meta
+from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.sampling import sample
 
 _META_TRIES = 10
@@ -37,12 +39,27 @@ class IndexMapping:
     def vector_fields(self) -> set[str]:
         """The vector fields that this package mapped, whether or not `_meta` still lists them."""
         names = self.mapping.get("properties", {})
-        return {name for name in names if self.field_type(name) == "rank_features" and schema.stamp_name(name) in names}
+        return {name for name in names if self.field_type(name) == "rank_features" and stamp_name(name) in names}
 
     @cached_property
     def our_fields(self) -> set[str]:
-        """Those fields and their stamps."""
-        return self.vector_fields | set(map(schema.stamp_name, self.vector_fields))
+        """Those fields, their stamps and their passages."""
+        return {key for name in self.vector_fields for key in self.keys_of(name)}
+
+    def keys_of(self, field: str) -> list[str]:
+        """The fields of a document that belong to one of the `vector_fields`."""
+        has_passages = self.field_type(f"{passages_name(field)}.is_passage") is not None
+        return [field, stamp_name(field), *[passages_name(field)] * has_passages]
+
+    def maps(self, field: VectorField) -> bool:
+        """Whether the field's vectors would be searchable here."""
+        return self.field_type(field.name) == self.field_type(field.scored_name) == "rank_features"
+
+    def has_installed(self, field: VectorField) -> bool:
+        """Whether the field is mapped, and recorded with every choice that `field` has made."""
+        stored = self.meta.fields.get(field.name)
+        is_recorded = stored is not None and stored.settled_by(field) == stored
+        return is_recorded and field.name in self.vector_fields and self.maps(field)
 
     def nested_path(self, name: str) -> str:
         """The innermost `nested` field around the field at this dotted path, or an empty string."""
@@ -118,14 +135,14 @@ def read_details(cluster: Cluster, index: str, alias: str) -> IndexDetails:
     return IndexDetails(settings, found.get("aliases", {}).get(alias, {}), bool(found.get("data_stream")))
 
 
-def default_field_name(indexes: list[IndexMapping], otherwise: str = schema.DEFAULT_FIELD) -> str:
+def default_field_name(indexes: list[IndexMapping], otherwise: str = DEFAULT_FIELD) -> str:
     """The vector field that serves searches which name none."""
     return next(filter(None, (index.meta.default for index in indexes)), None) or stored_name(indexes, otherwise)
 
 
 def stored_name(indexes: list[IndexMapping], name: str) -> str:
     """The name under which a vector field is mapped. Users may leave out the underscore of a hidden one."""
-    hidden = schema.hidden_name(name)
+    hidden = hidden_name(name)
     return hidden if any(index.field_type(hidden) == "rank_features" for index in indexes) else name
 
 
@@ -133,8 +150,9 @@ def stored_field(indexes: list[IndexMapping], name: str) -> VectorField | None:
     """The field's record, which must agree on every index that has one."""
     records = [(index.name, index.meta.fields.get(name)) for index in indexes]
     found = [(index, record) for index, record in records if record]
+    found.sort(key=lambda pair: len(pair[1].undecided))
     for index, record in found[1:]:
-        if record.signature != found[0][1].signature:
+        if record.differences(found[0][1]):
             raise IndexStateError(
                 f"{found[0][0]} and {index} hold vectors of different models or settings in {name!r}, so their "
                 "scores cannot be compared. Name one index, or backfill a new --field on all of them."
@@ -148,17 +166,19 @@ def check_can_hold(cluster: Cluster, index: IndexMapping, field: VectorField) ->
     problem = None
     if kind not in (None, "rank_features") or index.fields.get(field.name, {}).get("positive_score_impact") is False:
         problem = f"is of type {kind}, not plain rank_features"
+    elif field.nested_path in index.fields.keys() - index.keys_of(field.name):
+        problem = f"needs the name {field.nested_path!r}, which is taken"
     elif stored := index.meta.fields.get(field.name):
         stored.require_same_vectors(field, index.name)
     elif field.name in index.vector_fields:
-        stamped = sample(cluster, index.name, 100, schema.has_stamp(field.name), source=[field.stamp_name])
-        if any(not field.stamp(hit.source).get("hash", "").startswith(field.signature) for hit in stamped):
+        stamped = sample(cluster, index.name, 100, schema.has_stamp(field.name), source=[f"{field.stamp_name}.hash"])
+        if any(not field.stored_hash(hit.source).startswith(field.signature) for hit in stamped):
             problem = "has lost its record in _meta, and its vectors were made with another model or other options"
-    elif taken := index.fields.keys() & {field.stamp_name, schema.terms_name(field.name)}:
+    elif taken := index.fields.keys() & {field.stamp_name, terms_name(field.name)}:
         problem = f"needs the name {min(taken)!r}, which is taken"
     elif kind and cluster.count(index.name):
         problem = "holds values from another tool, which would be overwritten"
-    elif any(field.name in hit.source for hit in sample(cluster, index.name, 200, source=[field.name])):
+    elif any(hit.source for hit in sample(cluster, index.name, 200, source=sorted({*field.keys} - {field.stamp_name}))):
         problem = "is not mapped, but documents hold values of their own under that name"
     if problem:
         raise IndexStateError(f"The field {field.name!r} of {index.name} {problem}. Choose a new --field.")
@@ -168,7 +188,7 @@ def create_index(cluster: Cluster, name: str, field: VectorField, settings: dict
     """Create an index with the vector field and its text fields. Another job may have just done the same."""
     mappings = {
         "_meta": {schema.META_KEY: Meta(default=field.name, fields={field.name: field}).to_store()},
-        "properties": schema.text_properties(field.text_fields) | schema.vector_properties(field.name),
+        "properties": schema.text_properties(field.text_fields) | schema.properties_of(field),
     }
     try:
         cluster.request("PUT", path(name), {"settings": settings or {}, "mappings": mappings})
@@ -178,16 +198,17 @@ def create_index(cluster: Cluster, name: str, field: VectorField, settings: dict
 
 
 def register(cluster: Cluster, index: IndexMapping, field: VectorField, default: str) -> bool:
-    """Map the field and record it. A record that is there already stays. Returns whether anything changed."""
+    """Map the field and record it. A record that is there only gains choices. Returns whether anything changed."""
 
     def add(meta: Meta) -> None:
-        meta.fields.setdefault(field.name, field).require_same_vectors(field, index.name)
+        meta.fields[field.name] = meta.fields.get(field.name, field).settled_by(field)
+        meta.fields[field.name].require_same_vectors(field, index.name)
         meta.default = meta.default or default
         meta.removed = [name for name in meta.removed if name != field.name]
 
-    if field.name in index.meta.fields and field.name in index.vector_fields:
+    if index.has_installed(field):
         return False
-    update_meta(cluster, index.name, add, schema.vector_properties(field.name))
+    update_meta(cluster, index.name, add, schema.properties_of(field))
     return True
 
 
@@ -198,12 +219,13 @@ def update_meta(
     properties: dict[str, Any] | None = None,
 ) -> None:
     """Any writer replaces `_meta` whole, so read it, merge, write, and read again until the change holds."""
+    mapped = dict(schema.mapped_fields({"properties": properties or {}})).keys()
     for attempt in range(_META_TRIES):
         (current,) = read_indexes(cluster, index)
         wanted = schema.read_meta(current.mapping, index)
         change(wanted)
         wanted = wanted.to_store()
-        if wanted == current.meta and (properties or {}).keys() <= current.fields.keys():
+        if wanted == current.meta and mapped <= current.fields.keys():
             return
         meta = current.mapping.get("_meta", {}) | {schema.META_KEY: wanted}
         cluster.request("PUT", path(index, "_mapping"), {"_meta": meta, "properties": properties or {}})

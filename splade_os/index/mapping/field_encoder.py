@@ -1,17 +1,19 @@
 """A vector field with its encoder, which is loaded only when a text needs it."""
 
-from collections.abc import Callable, Iterable, Iterator
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import chain
-from typing import Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.encoding.tokenizer import Tokenizer
-from splade_os.index.mapping.schema import VectorField
+from splade_os.formats.text.passages import PassageText
+from splade_os.index.mapping.vector_field import Encoded, StoredPassage, VectorField
 from splade_os.vectors import Vector
 
 
@@ -23,11 +25,34 @@ class Pending(Protocol):
         """Empty if it needs no new vector."""
 
     @property
+    def known_vectors(self) -> Mapping[str, Vector]:
+        """The vectors that its passages had before, by the hash of their text."""
+
+    @property
     def size(self) -> int:
         """Its bytes in memory."""
 
 
 P = TypeVar("P", bound=Pending)
+
+
+@dataclass(slots=True)
+class PendingText:
+    """A text on its way to the encoder, with nothing else to carry."""
+
+    text_to_encode: str
+    known_vectors: Mapping[str, Vector] = dataclasses.field(default_factory=dict)
+    size: int = 0
+
+
+class _Piece(NamedTuple, Generic[P]):
+    """One passage of a document, or all of it. `text` is empty where no encoding is needed."""
+
+    document: P
+    text: str
+    passage: PassageText | None = None
+    hash: str = ""
+    is_last: bool = True
 
 
 @dataclass(frozen=True)
@@ -52,13 +77,36 @@ class FieldEncoder:
         """The tokenizer of the field's model."""
         return self.encoder().document_model.tokenizer
 
-    def stream(self, items: Iterable[P]) -> Iterator[tuple[P, Vector]]:
+    def encode(self, texts: Iterable[str]) -> list[Encoded]:
+        """The vector or the passages of each text. The texts come from the field's `text` or `text_of_record`."""
+        return [encoded for _, encoded in self.stream(map(PendingText, texts))]
+
+    def stream(self, documents: Iterable[P]) -> Iterator[tuple[P, Encoded]]:
+        """Yield each document with its vector, or with its passages. A passage that is known is not encoded again."""
+        passages: list[StoredPassage] = []
+        for piece, vector in self._vectors(piece for document in documents for piece in self._pieces(document)):
+            if piece.passage:
+                vector = vector if piece.text else piece.document.known_vectors[piece.hash]
+                passages.append(StoredPassage.of(piece.passage, piece.hash, vector))
+            if piece.is_last:
+                yield piece.document, passages or vector
+                passages = []
+
+    def _pieces(self, document: P) -> Iterator[_Piece[P]]:
+        passages = self.field.cut(document.text_to_encode)
+        if not passages:
+            yield _Piece(document, document.text_to_encode)
+        for passage in passages:
+            digest = self.field.hash(passage.text_with_context)
+            text = "" if digest in document.known_vectors else passage.text_with_context
+            yield _Piece(document, text, passage, digest, passage is passages[-1])
+
+    def _vectors(self, pieces: Iterator[_Piece[P]]) -> Iterator[tuple[_Piece[P], Vector]]:
         """The model is not even looked for until a text needs it."""
-        remaining = iter(items)
-        for item in remaining:
-            if item.text_to_encode:
+        for piece in pieces:
+            if piece.text:
                 yield from self.encoder().stream_documents(
-                    chain([item], remaining), lambda each: each.text_to_encode, lambda each: each.size
+                    chain([piece], pieces), lambda each: each.text, lambda each: each.document.size * each.is_last
                 )
                 return
-            yield item, {}
+            yield piece, {}

@@ -1,7 +1,7 @@
 """Making sure that every index behind a name can take a field's vectors, before any is written."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +9,11 @@ import msgspec
 
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError, InputError
-from splade_os.formats.documents import field_names, require_text_fields, usual_text_fields
-from splade_os.index.mapping import catalog, schema
+from splade_os.formats.documents import Record, field_names, require_text_fields, usual_text_fields
+from splade_os.index.mapping import catalog, choices, schema
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.field_encoder import FieldEncoder
+from splade_os.index.mapping.names import check_field_name, hidden_name
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
 from splade_os.index.sampling import sample
 
@@ -22,7 +23,7 @@ def new_snapshot(
 ) -> FieldSnapshot:
     """A snapshot of a field that may not exist yet. Nothing is changed."""
     field = field_encoder.field
-    schema.check_field_name(field.name)
+    check_field_name(field.name)
     if not field.text_fields or field.name in field.text_fields:
         raise InputError("Name at least one text field, and give the vector field another name.")
     if odd := [path for path in field.text_fields if "^" in path]:
@@ -30,9 +31,26 @@ def new_snapshot(
     cluster.require_supported()
     indexes = catalog.read_indexes(cluster, name, missing_ok=True)
     field = msgspec.structs.replace(field, name=_safe_name(cluster, indexes, field.name))
-    catalog.stored_field(indexes, field.name)
+    field = field.settled_by(catalog.stored_field(indexes, field.name))
+    if field.undecided and any(field.name in index.vector_fields for index in indexes):
+        stamped = sample(cluster, name, 20, schema.has_stamp(field.name), source=[field.name, field.stamp_name])
+        field = choices.as_stamped(field, [hit.source for hit in stamped])
     opening = replace(opening or OpenOptions(None), field=field.name)
     return FieldSnapshot(name, indexes, replace(field_encoder, field=field), opening)
+
+
+def decided(
+    cluster: Cluster, snapshot: FieldSnapshot, records: Sequence[Record] = (), is_final: bool = False
+) -> FieldSnapshot:
+    """The snapshot with its field's open choices made, from `records` or else the index. Nothing is changed.
+
+    With no text to judge by they stay open, unless `is_final` says that more records are about to be written.
+    """
+    if not snapshot.field.undecided:
+        return snapshot
+    field = choices.decided_in_cluster(cluster, snapshot.name, snapshot.field, records)
+    field = msgspec.structs.replace(field, undecided=[]) if is_final else field
+    return replace(snapshot, field_encoder=replace(snapshot.field_encoder, field=field))
 
 
 def _safe_name(cluster: Cluster, indexes: list[IndexMapping], name: str) -> str:
@@ -40,7 +58,7 @@ def _safe_name(cluster: Cluster, indexes: list[IndexMapping], name: str) -> str:
     is_new = not any(index.field_type(name) for index in indexes)
     server = cluster.server
     if is_new and server and server.product == "Elasticsearch" and server.is_at_least(8, 7):
-        return schema.hidden_name(name)
+        return hidden_name(name)
     return catalog.stored_name(indexes, name)
 
 
@@ -53,6 +71,10 @@ def check(cluster: Cluster, snapshot: FieldSnapshot, indexes: list[IndexMapping]
     catalog.stored_field(indexes, field.name)
     for index in indexes:
         catalog.check_can_hold(cluster, index, field)
+        if field.passages and not index.maps(field):
+            details = catalog.read_details(cluster, index.name, snapshot.name)
+            if obstacle := choices.obstacle_to_passages(cluster.server, index, details):
+                raise IndexStateError(f"{obstacle} Or use --no-passages.")
 
 
 def install(cluster: Cluster, snapshot: FieldSnapshot, settings: dict[str, Any] | None = None) -> FieldSnapshot:

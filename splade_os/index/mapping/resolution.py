@@ -4,15 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from msgspec.structs import replace
+
 from splade_os.encoding.config import EncoderConfig
 from splade_os.encoding.encoder import SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import InputError
 from splade_os.formats.documents import ENCODING_KEY, Record, field_names, require_text_fields, usual_text_fields
-from splade_os.formats.text_fields import field_weights
+from splade_os.formats.text.fields import field_weights
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexMapping
-from splade_os.index.mapping.schema import Origin, VectorField, read_origin
+from splade_os.index.mapping.choices import requested
+from splade_os.index.mapping.schema import Origin, read_origin
+from splade_os.index.mapping.vector_field import VectorField
 
 
 def resolve_field(
@@ -34,20 +38,24 @@ def resolve_field(
         field: The vector field. By default, the index's default.
         text_fields: The text fields that the user named, if any.
         guess_text_fields: Gives the text fields of a field that nothing records yet.
-        settings: The keywords of `SpladeEncoder.from_pretrained` that the user gave.
+        settings: What the user gave of `passages`, `strip_html` and the keywords of `SpladeEncoder.from_pretrained`.
         runtime: Where to load the model, if it has to be loaded.
         origin: What a vector file records, if the job reads one.
     """
     field = catalog.stored_name(indexes, field) if field else catalog.default_field_name(indexes)
     stored = catalog.stored_field(indexes, field)
-    in_file = VectorField(field, origin.text_fields, origin.config) if origin else None
+    in_file = origin.field(field) if origin else None
     if stored and in_file:
         stored.require_same_vectors(in_file, name)
-    recorded = stored or in_file
+    recorded = stored.settled_by(in_file) if stored else in_file
+    settings = dict(settings)
+    wishes = settings.pop("passages", None), settings.pop("strip_html", None)
     if recorded is None:
-        return VectorField(field, guess_text_fields(), _config(settings, runtime))
-    config = _config(recorded.config.options(dict(settings)), runtime) if settings else recorded.config
-    resolved = VectorField(field, list(text_fields) or recorded.weighted_fields, config)
+        return requested(VectorField(field, guess_text_fields(), _config(settings, runtime)), None, *wishes)
+    config = recorded.config
+    if settings:
+        config = replace(_config(config.options(settings), runtime), windows=config.windows)
+    resolved = requested(VectorField(field, list(text_fields) or recorded.weighted_fields, config), recorded, *wishes)
     recorded.require_same_vectors(resolved, name if stored else "the vector file")
     for option in sorted(settings.keys() & {"query_mode", "query_model", "idf"}) if stored else ():
         if getattr(recorded.config, option) != getattr(config, option):

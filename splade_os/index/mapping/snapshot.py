@@ -1,6 +1,7 @@
 """What the mappings behind a name say about one vector field. It sends nothing and never changes."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,8 +14,8 @@ from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.foreign import ForeignField
-from splade_os.index.mapping.schema import VectorField
-from splade_os.index.queries import MAX_CLAUSES, Clause, kept_terms, sparse_query
+from splade_os.index.mapping.vector_field import VectorField, vectors_in
+from splade_os.index.queries import MAX_CLAUSES, Clause, kept_terms, passages_query, sparse_query
 from splade_os.index.search.hybrid.lexical import LexicalFields
 from splade_os.index.search.plans import Plan
 from splade_os.vectors import Vector
@@ -89,16 +90,17 @@ class FieldSnapshot:
             raise no_such_field(indexes, self.name, self.field.name)
 
     def sparse_query(self, vector: Vector, room: int = MAX_CLAUSES) -> Clause:
-        """The dot product of `vector` with this field, in at most `room` clauses."""
+        """The dot product of `vector` with this field, in at most `room` clauses. The best passage counts."""
         if self.foreign:
             return self.foreign.query(vector, room)
-        return sparse_query(kept_terms(vector, room) if len(vector) > room else vector, self.field.name)
+        query, room = (passages_query, room // 2 - 1) if self.field.passages else (sparse_query, room)
+        return query(kept_terms(vector, room) if len(vector) > room else vector, self.field.name)
 
-    def stored_vectors(self, source: Source) -> list[Vector]:
-        """A document's vectors in this field: none or one, or one for each chunk of another tool's field."""
+    def stored_vectors(self, source: Source) -> Sequence[Vector]:
+        """A document's vectors in this field: none or one, or one for each passage."""
         if self.foreign:
             return list(self.foreign.vectors(source))
-        return [] if (vector := self.field.vector(source)) is None else [vector]
+        return vectors_in(self.field.encoded(source))
 
     @property
     def field(self) -> VectorField:
@@ -118,7 +120,7 @@ class FieldSnapshot:
 
     @cached_property
     def hidden_fields(self) -> set[str]:
-        """The vectors and stamps, which hits leave out."""
+        """The vectors, stamps and passages, which hits leave out."""
         return {self.field.name}.union(*(index.our_fields for index in self.indexes))
 
     @cached_property

@@ -94,15 +94,15 @@ class FieldWatcher:
             self._expects_vectors = True
         elif self._expects_vectors:
             # Vectors that were written without this package have no stamp.
-            first = {"size": _DOCUMENTS_LOOKED_AT, "_source": [*field.text_fields, field.name]}
+            first = {"size": _DOCUMENTS_LOOKED_AT, "_source": [*field.text_fields, field.nested_path or field.name]}
             sources = [hit.source for hit in cluster.search(name, first).docs]
-            if any(map(field.text, sources)) and not any(map(field.vector, sources)):
+            if any(map(field.text, sources)) and not any(map(field.encoded, sources)):
                 raise IndexStateError(
                     f"The documents of {name} have no vectors in {field.name!r}. Run `splade-os backfill {name}`."
                 )
 
     def _lacking(self, indexes: list[IndexMapping]) -> list[str]:
-        return [index.name for index in indexes if index.field_type(self.snapshot.field.name) != "rank_features"]
+        return [index.name for index in indexes if not index.maps(self.snapshot.field)]
 
     def _partly_missing(self, lacking: list[str]) -> str:
         name = self.snapshot.name

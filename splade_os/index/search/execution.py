@@ -1,16 +1,18 @@
 """From a query's clauses to its requests, and from their responses to hits. It sends nothing."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from splade_os.cluster.responses import SearchResponse
+from splade_os.cluster.responses import SearchResponse, StoredDocument
 from splade_os.errors import ClusterError, InputError
-from splade_os.index.queries import as_filters, check_json, filtered, planned_request, search_request
+from splade_os.index.queries import Clause, as_filters, check_json, filtered, planned_request, search_request
 from splade_os.index.search import plans
 from splade_os.index.search.highlighting import highlighting
-from splade_os.index.search.hits import Hits, to_hit
+from splade_os.index.search.hits import Hit, Hits, selected, to_hit
 from splade_os.index.search.hybrid import rrf
 from splade_os.index.search.options import SearchOptions
+from splade_os.index.search.passages import passages_clause, passages_in
 from splade_os.index.search.ranking import Ranking
 from splade_os.streams import chunks
 from splade_os.vectors import Query
@@ -26,6 +28,8 @@ class Search:
     def __init__(self, ranking: Ranking):
         self._ranking = ranking
         self._options = ranking.options
+        self._field = ranking.snapshot.field
+        self._is_standalone = False
         self._plan = self._fitting_plan()
         self.finds_accents = True
         for name in ("sort", "aggs", "collapse", "search_after", "fields", "routing"):
@@ -35,12 +39,12 @@ class Search:
     def bodies(self) -> list[Body]:
         """The requests to send: one, but for rank fusion."""
         ranking, options = self._ranking, self._options
-        if self._plan and (planned := planned_request(self._plan, ranking.vector, options.k, options.offset)):
+        page = options.k, options.offset
+        if self._plan and (planned := planned_request(self._plan, ranking.vector, *page, bool(self._field.passages))):
             return [self._with_hit_options(planned)]
         self._plan = None
         if not options.is_rrf:
-            page = search_request(ranking.clause(), options.k, options.offset)
-            return [self._with_hit_options(page) | self._summaries()]
+            return [self._with_hit_options(search_request(ranking.clause(), *page)) | self._summaries()]
         depth = rrf.depth_for(options.offset + options.k)
         sides = (search_request(ranking.narrowed(side), depth) for side in (ranking.sparse(), ranking.lexical))
         bodies = [self._with_hit_options(side) for side in sides]
@@ -52,6 +56,7 @@ class Search:
         """For another client to send. It will not search again if a plan finds too few, nor drop the vectors."""
         options = self._options
         options.require_one_request()
+        self._is_standalone = True
         if self._plan and not self._plan.fills_the_page(self._ranking.vector):
             self._plan = None
         (body,) = self.bodies()
@@ -78,11 +83,28 @@ class Search:
             ranked = fused[options.offset : options.offset + options.k]
         else:
             ranked = [(document, document.score or 0.0) for document in responses[0].docs]
-        hidden = self._ranking.snapshot.hidden_fields - set(options.fields or ())
-        hits = Hits(to_hit(document, score, hidden) for document, score in ranked)
+        hits = Hits(self._hit(document, score) for document, score in ranked)
         if options.wants_total:
             hits.total, hits.aggregations = responses[-1].hits.total["value"], responses[-1].aggregations
         return hits
+
+    def _hit(self, document: StoredDocument, score: float) -> Hit:
+        fields, hidden = self._options.fields, self._ranking.snapshot.hidden_fields
+        passages = passages_in(self._field, document, score) if self._options.passages else ()
+        hit = to_hit(document, score, lambda key: key not in hidden or key in (fields or ()), passages)
+        if fields is not None and self._fetched_fields() != fields:
+            return replace(hit, source=selected(hit.source, fields))
+        return hit
+
+    def _fetched_fields(self) -> Sequence[str] | None:
+        """The source fields to ask for, or None for all."""
+        fields, wants_passages = self._options.fields, self._options.passages
+        if fields is None:
+            return None
+        # The cluster takes ten times as long to filter passages out of a source as to send them.
+        if self._field.passages and (fields or wants_passages) and not self._is_standalone:
+            return None
+        return [*fields, *self._field.text_fields] if wants_passages else fields
 
     def _fitting_plan(self) -> plans.Plan | None:
         """A plan was measured for the plain top ten, and gives way to exact search for anything else."""
@@ -99,8 +121,8 @@ class Search:
 
     def _with_hit_options(self, body: Body) -> Body:
         ranking, options = self._ranking, self._options
-        if options.fields is not None:
-            body["_source"] = list(options.fields) or False
+        if (fields := self._fetched_fields()) is not None:
+            body["_source"] = list(fields) or False
         elif "." in ranking.snapshot.field.name:
             body["_source"] = {"excludes": [ranking.snapshot.field.name]}
         if options.sort:
@@ -109,14 +131,21 @@ class Search:
             body["search_after"] = list(options.search_after)
         if options.collapse:
             body["collapse"] = {"field": options.collapse} if isinstance(options.collapse, str) else options.collapse
-        if options.highlight and (fields := ranking.snapshot.lexical_fields.shown):
-            body["highlight"] = highlighting(ranking.text or "", ranking.vector, fields, self.finds_accents)
-        return body | self._post_filter()
+        if options.highlight and (shown := ranking.snapshot.lexical_fields.shown):
+            body["highlight"] = highlighting(ranking.text or "", ranking.vector, shown, self.finds_accents)
+        wants_passages = options.passages and self._field.passages
+        return body | self._post_filter(
+            passages_clause(self._field, ranking.vector, options.passages) if wants_passages else None
+        )
 
-    def _post_filter(self) -> Body:
-        # OpenSearch 3.5 loses most hits under a bare `range` there.
+    def _post_filter(self, inner_hits: Clause | None = None) -> Body:
         filters = as_filters(self._options.post_filter)
-        return {"post_filter": {"constant_score": {"filter": {"bool": {"filter": filters}}}}} if filters else {}
+        if not filters and not inner_hits:
+            return {}
+        # Beside a filter and with no scores, a `should` is never run. Only its inner hits are.
+        clause = {"filter": filters or [{"match_all": {}}]} | ({"should": [inner_hits]} if inner_hits else {})
+        # OpenSearch 3.5 loses most hits under a bare `range` there.
+        return {"post_filter": {"constant_score": {"filter": {"bool": clause}}}}
 
     def _summaries(self) -> Body:
         options = self._options

@@ -11,8 +11,11 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import StoredDocument
 from splade_os.encoding.expansion import Span, Term, shade, trace
 from splade_os.errors import InputError, ModelUnavailableError
+from splade_os.formats.documents import texts_at
 from splade_os.index.mapping.snapshot import FieldSnapshot
+from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.queries import MAX_CLAUSES, Clause, filtered, kept_terms
+from splade_os.index.search.passages import Passage
 from splade_os.index.search.ranking import Ranking
 from splade_os.vectors import Vector, dot, heaviest, unescape
 
@@ -69,9 +72,10 @@ class Explanation:
         terms: The terms that the query and the document share, largest contribution first.
         notes: Why the document did not match, is filtered out, or is out of date.
         query: The query's text.
-        text: The document's text.
+        text: The document's text, or that of its best passage with its context.
         lexical_score: BM25's part of a hybrid score, after scaling. None in `sparse` mode.
         other: The explanation of a second document, if one was given to compare with.
+        passage: The best passage, if the field has passages. The terms are those of this passage.
     """
 
     id: str
@@ -82,6 +86,7 @@ class Explanation:
     text: str
     lexical_score: float | None = None
     other: "Explanation | None" = None
+    passage: Passage | None = None
 
     @property
     def sparse_score(self) -> float:
@@ -111,6 +116,8 @@ class Explanation:
         }
         if self.lexical_score is not None:
             result |= {"sparse_score": self.sparse_score, "lexical_score": self.lexical_score}
+        if self.passage:
+            result["passage"] = self.passage.to_dict()
         if self.other:
             gaps = [{"term": label, "this": this, "other": other} for label, this, other in self.differences]
             result |= {"other": self.other.to_dict(), "differences": gaps}
@@ -140,8 +147,12 @@ def explain(cluster: Cluster, ranking: Ranking, document_id: str, other_id: str 
     lexical_score = None
     if options.mode != "sparse":
         lexical_score = lexical_share * (_scored_document(cluster, snapshot, ranking.lexical, document_id).score or 0.0)
-    text, vectors = field.text(stored.source), snapshot.stored_vectors(stored.source)
-    document_vector = max(vectors, key=lambda each: dot(query_vector, each), default={})
+    whole_text, vectors = field.text(stored.source), snapshot.stored_vectors(stored.source)
+    # With the weights as the cluster holds them, which may decide between two passages.
+    scores = [dot(query_vector, {t: as_stored(each[t]) for t in query_vector.keys() & each.keys()}) for each in vectors]
+    best = max(range(len(vectors)), key=scores.__getitem__, default=None)
+    document_vector = {} if best is None else vectors[best]
+    text, passage = _best_text(field, stored, whole_text, best, max(scores, default=0.0))
     shared = {token: as_stored(document_vector[token]) for token in query_vector if token in document_vector}
     query_side = trace(
         encoder.query_model, field.config, query, {token: query_vector[token] for token in shared}, bool(query)
@@ -156,19 +167,38 @@ def explain(cluster: Cluster, ranking: Ranking, document_id: str, other_id: str 
         (Contribution(term, by_token[term.token]) for term in query_side.terms), key=lambda t: -t.contribution
     )
     score = (stored.score or 0.0) + (lexical_score or 0.0)
-    notes = [] if options.mode == "bm25" else _notes(snapshot, stored, text, ranking.vector, document_vector)
+    notes = [] if options.mode == "bm25" else _notes(snapshot, stored, whole_text, ranking.vector, document_vector)
     if lexical_score:
         notes = [note.replace("No match", "No match for SPLADE") for note in notes]
     if score and (ranking.filters or options.cutoff_share):
         notes += _exclusions(cluster, ranking, document_id)
     other = None if other_id is None else explain(cluster, ranking, other_id)
-    return Explanation(stored.id, score, terms, notes, query, text, lexical_score, other)
+    return Explanation(stored.id, score, terms, notes, query, text, lexical_score, other, passage)
 
 
 def as_stored(weight: float) -> float:
     """The cluster keeps the first 9 significant bits of a float32."""
     (bits,) = struct.unpack("I", struct.pack("f", weight))
     return struct.unpack("f", struct.pack("I", bits >> 15 << 15))[0]
+
+
+def _best_text(
+    field: VectorField, stored: StoredDocument, text: str, best: int | None, score: float
+) -> tuple[str, Passage | None]:
+    """The text behind the vector at `best`, and where it stands."""
+    if not field.passages:
+        return text, None
+    encoded = field.encoded(stored.source)
+    wanted = encoded[best].hash if isinstance(encoded, list) and best is not None else None
+    for each in field.cut(text):
+        if field.hash(each.text_with_context) == wanted:
+            values = {
+                positions: value for _, positions, value in texts_at(field.text_holders(stored.source), [each.field])
+            }
+            place = each.field, each.start, each.end, score, each.positions, each.field in field.html
+            return each.text_with_context, Passage(values[each.positions][each.start : each.end], *place)
+    # Its words have changed, or it has no vectors. The notes say which.
+    return text[: field.passages.longest], None
 
 
 def _exclusions(cluster: Cluster, ranking: Ranking, document_id: str) -> list[str]:

@@ -16,6 +16,8 @@ MODES = ("bm25", "sparse", "hybrid")
 FUSIONS = ("scores", "rrf")
 # The options that shape the clause itself, and not the page around it.
 CLAUSE_OPTIONS = ("mode", "filter", "query_mode", "lexical_query", "weight", "cutoff")
+# The cluster returns no more inner hits.
+_MOST_PASSAGES = 100
 
 Clause = dict[str, Any]
 Filter = Clause | Sequence[Clause] | None
@@ -35,6 +37,7 @@ class SearchOptions:
         query_mode: How the query becomes terms: `expand`, `terms` or `idf`. By default, the index's.
         exact: Skip any tuned plan.
         fields: The source fields to return. By default all but the vectors.
+        passages: Return this many of each hit's best passages, whatever `fields` says.
         highlight: Return the fragments of text that match, as escaped HTML.
         sort: A sort, as the search API takes it, in place of the score.
         lexical_query: Your own clause in place of the built-in BM25 query, with `{{query}}` for the text. Its
@@ -58,6 +61,7 @@ class SearchOptions:
     query_mode: str | None = None
     exact: bool = False
     fields: Sequence[str] | None = None
+    passages: int = 0
     highlight: bool = False
     sort: Any = None
     lexical_query: Clause | None = None
@@ -138,6 +142,8 @@ class SearchOptions:
             return 'sort must be a field\'s name, or a list such as [{"price": "desc"}, "_score"].'
         if self.k < (0 if self.wants_total else 1) or self.offset < 0 or not 0 <= self.weight <= 1:
             return "k must be at least 1 (or 0 with a total), the offset at least 0, and the weight from 0 to 1."
+        if not isinstance(self.passages, int) or not 0 <= self.passages <= _MOST_PASSAGES:
+            return f"passages is how many to return with each hit: a whole number up to {_MOST_PASSAGES}."
         if self.cutoff is not None and not (isinstance(self.cutoff, int | float) and 0 <= self.cutoff <= 1):
             return f"The cutoff must be true, false, or a share from 0 to 1 such as {DEFAULT_CUTOFF}. It is no score."
         for name in ("fields", "search_after"):

@@ -142,7 +142,8 @@ def rankings(
     snapshot: FieldSnapshot, queries: Sequence[Query], options: SearchOptions, find_factor: LexicalFactor
 ) -> list[Ranking]:
     """Encode the queries together. Only `find_factor` may have to ask the cluster."""
-    vectors = query_vectors(snapshot, queries, options.query_mode) if options.needs_vector else [{} for _ in queries]
+    needs_vector = options.needs_vector or (options.passages and snapshot.field.passages)
+    vectors = query_vectors(snapshot, queries, options.query_mode) if needs_vector else [{} for _ in queries]
     documents = _as_documents(snapshot, queries, vectors, options) if options.cutoff_share else [{} for _ in queries]
     texts = [query if isinstance(query, str) else None for query in queries]
     return [

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from statistics import fmean, pstdev
 
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from splade_os.index.documents import sampled_documents
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.schema import Meta
 from splade_os.index.mapping.snapshot import FieldSnapshot
-from splade_os.index.queries import planned_request, search_request, sparse_query
+from splade_os.index.queries import planned_request, search_request
 from splade_os.index.sampling import word_span
 from splade_os.index.search.execution import Body
 from splade_os.index.search.plans import DEPTH, READY_VECTORS, Plan
@@ -35,6 +36,7 @@ _WINDOWS = (25, 50, 100, 200, 400, 700)
 _FEWEST_QUERIES, _MOST_QUERIES, _TIMED_QUERIES = 40, 500, 60
 _SAMPLED_DOCUMENTS, _COMMON_TERMS = 3000, 1000
 _SPAN_WORDS, _LONGEST_SPAN = (2, 10), 200
+_CHARACTERS_DRAWN_FROM = 50_000
 _EQUAL_SCORES = 1 - 1e-5
 
 
@@ -100,8 +102,8 @@ def tune(
     if len(vectors) < _FEWEST_QUERIES:
         raise InputError(f"Tuning needs {_FEWEST_QUERIES} different queries, not {len(vectors)}. Give --queries more.")
     mode = (query_mode or snapshot.field.config.query_mode) if isinstance(used[0], str) else READY_VECTORS
-    template = Plan(snapshot.name, snapshot.field.name, mode, 0, 0, *_statistics([vector for _, vector in sample]))
-    plan, tuning = _choose(template, *(_Bench(cluster, template, half) for half in (vectors[::2], vectors[1::2])))
+    template = Plan(snapshot.name, snapshot.field.name, mode, 0, 0, *_statistics(sample))
+    plan, tuning = _choose(template, *(_Bench(cluster, snapshot, half) for half in (vectors[::2], vectors[1::2])))
     for index in [] if dry_run else snapshot.indexes:
         catalog.update_meta(cluster, index.name, lambda meta: _store(meta, template, plan))
     return tuning
@@ -115,23 +117,29 @@ def _store(meta: Meta, template: Plan, plan: Plan | None) -> None:
 def _pseudo_queries(
     snapshot: FieldSnapshot, sample: list[tuple[StoredDocument, Vector]], rng: random.Random
 ) -> Iterator[str]:
-    for stored, _ in sample:
-        if text := snapshot.field.text(stored.source):
-            yield word_span(text, rng, *_SPAN_WORDS)[:_LONGEST_SPAN]
+    """One for each vector, so a document gives as many as it has passages."""
+    for _, group in groupby(sample, lambda pair: (pair[0].index, pair[0].id)):
+        documents = [stored for stored, _ in group][:_MOST_QUERIES]
+        if text := snapshot.field.text(documents[0].source)[:_CHARACTERS_DRAWN_FROM]:
+            yield from (word_span(text, rng, *_SPAN_WORDS)[:_LONGEST_SPAN] for _ in documents)
 
 
-def _statistics(documents: list[Vector]) -> tuple[list[tuple[str, float]], float]:
-    ranked = Counter(token for vector in documents for token in vector).most_common(_COMMON_TERMS)
-    common = [(token, round(count / len(documents), 4)) for token, count in ranked if count >= 2 * DEPTH]
+def _statistics(sample: list[tuple[StoredDocument, Vector]]) -> tuple[list[tuple[str, float]], float]:
+    ranked = Counter(token for _, vector in sample for token in vector).most_common(_COMMON_TERMS)
+    holders: dict[str, set[str]] = {token: set() for token, _ in ranked}
+    for stored, vector in sample:
+        for token in holders.keys() & vector.keys():
+            holders[token].add(stored.id)
+    common = [(token, round(count / len(sample), 4)) for token, count in ranked if len(holders[token]) >= 2 * DEPTH]
     return common, round((common[-1][1] if common else 1) / 3, 4)
 
 
 class _Bench:
     """Some queries, and their exact results."""
 
-    def __init__(self, cluster: Cluster, template: Plan, vectors: list[Vector]):
+    def __init__(self, cluster: Cluster, snapshot: FieldSnapshot, vectors: list[Vector]):
         self._cluster = cluster
-        self._template = template
+        self._snapshot = snapshot
         self._vectors = vectors
         self._exact = [self._scores(None, vector) for vector in vectors]
 
@@ -158,15 +166,16 @@ class _Bench:
         for turn, vector in enumerate(timed):
             for place, plan in numbered_plans[turn % len(totals) :] + numbered_plans[: turn % len(totals)]:
                 started = time.perf_counter()
-                self._cluster.search(self._template.index, self._body(plan, vector))
+                self._cluster.search(self._snapshot.name, self._body(plan, vector))
                 totals[place] += time.perf_counter() - started
         return [1000 * total / len(timed) for total in totals]
 
     def _body(self, plan: Plan | None, vector: Vector) -> Body:
-        return (plan and planned_request(plan, vector)) or search_request(sparse_query(vector, self._template.field))
+        planned = plan and planned_request(plan, vector, has_passages=bool(self._snapshot.field.passages))
+        return planned or search_request(self._snapshot.sparse_query(vector))
 
     def _scores(self, plan: Plan | None, vector: Vector) -> list[float]:
-        response = self._cluster.search(self._template.index, self._body(plan, vector) | {"stored_fields": "_none_"})
+        response = self._cluster.search(self._snapshot.name, self._body(plan, vector) | {"stored_fields": "_none_"})
         return [hit.score or 0.0 for hit in response.docs]
 
 

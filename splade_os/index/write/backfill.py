@@ -5,19 +5,22 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from splade_os.cluster.bulk.batch import Change, Write
 from splade_os.cluster.responses import Source, StoredDocument
 from splade_os.errors import InputError
 from splade_os.formats.outcomes import Outcome, Status
-from splade_os.index.mapping import catalog, installation
-from splade_os.index.mapping.schema import VectorField
+from splade_os.index.mapping import catalog, choices, installation
 from splade_os.index.mapping.snapshot import FieldSnapshot
+from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.write.context import WriteContext
 from splade_os.index.write.preflight import check_can_map
 from splade_os.index.write.rewrites import Rewriter
 from splade_os.index.write.rounds import ScanRounds, address_of, rewrite_of
+from splade_os.streams import chunks
+from splade_os.vectors import Vector
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,7 @@ class _Outdated:
     address: dict[str, Any]
     text_to_encode: str
     size: int
+    known_vectors: dict[str, Vector]
 
 
 class Backfill:
@@ -40,25 +44,28 @@ class Backfill:
         self._rounds = rounds
         self._follows_default = False
 
-    def check(self) -> None:
-        """Raise unless the backfill can start. The index is not changed."""
+    def check(self) -> FieldSnapshot:
+        """Raise unless the backfill can start, and return the field as it would be. The index is not changed."""
         cluster = self._context.cluster
         indexes = catalog.read_indexes(cluster, self._context.index)
         catalog.stored_field(indexes, self._snapshot.field.name)
         rewriters = self._rounds.check(indexes)
-        installation.check(cluster, self._snapshot, [rewriter.index for rewriter in rewriters])
         installation.check_text_fields(cluster, self._snapshot, indexes)
+        self._snapshot = installation.decided(cluster, self._snapshot)
+        installation.check(cluster, self._snapshot, [rewriter.index for rewriter in rewriters])
         for rewriter in rewriters:
-            check_can_map(cluster, rewriter, self._snapshot.field.name)
+            check_can_map(cluster, rewriter, self._snapshot.field)
+        return self._snapshot
 
     def install(self) -> FieldSnapshot:
         """Add the field to the mappings."""
         self._prepare()
         return self._snapshot
 
-    def run(self) -> None:
+    def run(self) -> FieldSnapshot:
         """Scan until a round finds nothing to do."""
         self._rounds.until_quiet(self._round)
+        return self._snapshot
 
     def follow(self, stop: threading.Event, calibrate: Callable[[FieldSnapshot], None]) -> None:
         """Scan until `stop` is set. If no field was named, move to the index's default field when that changes.
@@ -93,7 +100,7 @@ class Backfill:
         passed_over = {index.name for index in indexes} - {rewriter.index.name for rewriter in rewriters}
         self._snapshot = installation.install_in(self._context.cluster, self._snapshot, indexes, passed_over)
         for rewriter in rewriters:
-            rewriter.destination.vector_field = self._snapshot.field.name
+            rewriter.destination.vector_field = self._snapshot.field.scored_name
         return rewriters
 
     def _move_to_default(self, indexes: list[catalog.IndexMapping]) -> None:
@@ -105,15 +112,31 @@ class Backfill:
             self._rounds.start_over()
 
     def _changes(self, rewriter: Rewriter, documents: Iterator[StoredDocument]) -> Iterator[Change]:
+        documents = self._deciding(documents)
         field = self._snapshot.field
-        for outdated, vector in self._snapshot.field_encoder.stream(self._outdated(field, documents)):
+        for outdated, encoded in self._snapshot.field_encoder.stream(self._outdated(field, documents)):
             # A round can take days, in which the field may be switched or removed, or the index made unsafe.
             if self._rounds.is_check_due:
                 self._prepare()
             text = outdated.text_to_encode
-            entries = field.entries(text, vector) if text else {}
+            entries = field.entries(text, encoded) if text else {}
             plan = partial(_plan, rewriter, field, text, entries)
             yield rewrite_of(outdated.address, outdated.size + sum(map(len, entries.values())), plan)
+
+    def _deciding(self, documents: Iterator[StoredDocument]) -> Iterator[StoredDocument]:
+        """An index that had no text when the job began is judged by the first documents that have some."""
+        while (field := self._snapshot.field).undecided:
+            first = next(chunks(documents, choices.SAMPLE_DOCUMENTS, choices.SAMPLE_BYTES, lambda it: it.size), [])
+            if not first:
+                break
+            records = [field.text_holders(stored.source) for stored in first]
+            self._snapshot = installation.decided(self._context.cluster, self._snapshot, records)
+            if not self._snapshot.field.undecided:
+                self._prepare()
+                return chain(first, documents)
+            # None has text, so this only counts them.
+            list(self._outdated(field, iter(first)))
+        return documents
 
     def _outdated(self, field: VectorField, documents: Iterator[StoredDocument]) -> Iterator[_Outdated]:
         for stored in documents:
@@ -123,7 +146,7 @@ class Backfill:
                 self._context.report.add(Outcome("failed", address_of(stored), str(error)))
                 continue
             if field.state(stored.source, text) in ("stale", "missing"):
-                yield _Outdated(address_of(stored), text, stored.size)
+                yield _Outdated(address_of(stored), text, stored.size, field.known_vectors(stored.source))
             else:
                 self._rounds.count_unchanged()
 
@@ -131,10 +154,16 @@ class Backfill:
 def _plan(
     rewriter: Rewriter, field: VectorField, text: str, entries: Source, stored: StoredDocument | None
 ) -> Write | Status:
-    if stored is None or field.text(stored.source) != text:
+    if stored is None or field.hash(field.text(stored.source)) != field.hash(text):
         return "skipped"
     if field.state(stored.source, text) in ("current", "no_text"):
         return "unchanged"
     if not bytes(stored.source.get(field.name, b"null")).startswith((b"{", b"null")):
         raise InputError(f"The document has a value of its own in {field.name!r}. Choose another --field.")
+    if (
+        field.nested_path in stored.source
+        and field.stamp_name not in stored.source
+        and not field.encoded(stored.source)
+    ):
+        raise InputError(f"The document has a value of its own in {field.nested_path!r}. Choose another --field.")
     return rewriter.rewrite(stored, field.without(stored.source) | entries)

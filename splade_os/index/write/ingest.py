@@ -14,14 +14,15 @@ from splade_os.cluster.bulk.destination import Destination
 from splade_os.cluster.responses import Source, StoredDocument
 from splade_os.encoding.token_ids import KeyReader
 from splade_os.errors import InputError, ModelError
-from splade_os.formats.documents import Document, Record, to_json
+from splade_os.formats.documents import PASSAGES_KEY, Document, Record, to_json
 from splade_os.formats.intake import documents_of
 from splade_os.formats.outcomes import Outcome, Status
-from splade_os.formats.text_fields import weighted_text
 from splade_os.index.mapping import catalog, installation
 from splade_os.index.mapping import snapshot as snapshots
-from splade_os.index.mapping.schema import VectorField, read_origin, source_bytes, stamp_name
+from splade_os.index.mapping.names import stamp_name
+from splade_os.index.mapping.schema import read_origin, source_bytes
 from splade_os.index.mapping.snapshot import FieldSnapshot
+from splade_os.index.mapping.vector_field import Encoded, StoredPassage, VectorField, vectors_in
 from splade_os.index.write.context import WriteContext
 from splade_os.index.write.rewrites import Rewriter
 from splade_os.streams import chunks
@@ -38,10 +39,11 @@ class _Incoming:
     document: Document
     source: Source
     text: str
-    ready_vector: Vector | None
+    ready: Encoded | None
     size: int
     text_to_encode: str
     expect_new: bool
+    known_vectors: dict[str, Vector]
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Ingest:
             has_pipeline=details.has_pipeline,
             hides_vectors=details.hides_vectors,
         )
-        self._destination.vector_field = field.name
+        self._destination.vector_field = field.scored_name
         self._started_empty = context.cluster.count(context.index) == 0
         self._checked_at = time.monotonic()
         self._looked_for: set[str] = set()
@@ -90,11 +92,11 @@ class Ingest:
         documents = documents_of(records, self._options.id_field, self._context.slice, self._context.report)
         pending = self._snapshot.field_encoder.stream(self._looked_up(self._parsed(documents)))
         with self._destination, self._context.writer(self._destination) as writer:
-            for incoming, vector in pending:
+            for incoming, encoded in pending:
                 if time.monotonic() - self._checked_at > snapshots.REREAD_SECONDS:
                     self._check_meta()
                 self.has_encoded |= bool(incoming.text_to_encode)
-                writer.submit(self._change(incoming, vector))
+                writer.submit(self._change(incoming, encoded))
         self._check_meta()
 
     def _check_meta(self) -> None:
@@ -109,12 +111,12 @@ class Ingest:
 
     def _parsed(self, documents: Iterable[Document]) -> Iterator[_Incoming]:
         for document in documents:
+            self._check_origin(document.encoding)
             try:
                 incoming = self._parse(document)
             except InputError as error:
                 self._context.report.add(Outcome("failed", document.record, str(error)))
                 continue
-            self._check_origin(document.encoding)
             yield incoming
 
     def _parse(self, document: Document) -> _Incoming:
@@ -122,16 +124,19 @@ class Ingest:
             document.fields.setdefault("id", document.record["id"])
         if not isinstance(document.fields.get(self._field.name, {}), dict):
             raise InputError(f"The record has a field {self._field.name!r} of its own. Choose another --field.")
-        content, vector = to_json(document.fields), self._ready_vector(document)
+        content, ready = to_json(document.fields), self._ready(document)
         source = _decode_source(content)
-        text = weighted_text(document.fields, self._field.text_weights)
-        has_vector = vector is not None or self._field.state(source, text) == "current"
-        size = len(content) + 16 * len(vector or ())
-        return _Incoming(document, source, text, vector, size, "" if has_vector else text, self._started_empty)
+        text = self._field.text_of_record(document.fields)
+        to_encode = "" if ready is not None or self._field.state(source, text) == "current" else text
+        size = len(content) + 16 * sum(map(len, vectors_in(ready)))
+        known = self._field.known_vectors(source) if to_encode else {}
+        return _Incoming(document, source, text, ready, size, to_encode, self._started_empty, known)
 
-    def _ready_vector(self, document: Document) -> Vector | None:
+    def _ready(self, document: Document) -> Encoded | None:
         if document.vector is None:
             return None
+        if self._field.passages:
+            return _ready_passages(document)
         if document.encoding is not None:
             return validate(document.vector, self._options.scale or 1)
         if self._options.scale is None and document.vector and _is_quantised(document.vector):
@@ -144,7 +149,7 @@ class Ingest:
     def _check_origin(self, stored: Any) -> None:
         if stored is not None and stored != self._accepted_origin:
             origin = read_origin(stored)
-            theirs = VectorField(self._field.name, origin.text_fields, origin.config)
+            theirs = origin.field(self._field.name)
             self._field.require_same_vectors(theirs, self._context.index)
             self._accepted_origin = stored
 
@@ -159,11 +164,13 @@ class Ingest:
                 if stored and self._field.state(stored.source, incoming.text) == "current":
                     incoming.source |= self._field.entries_in(stored.source)
                     incoming.text_to_encode = ""
+                elif stored:
+                    incoming.known_vectors |= self._field.known_vectors(stored.source)
             yield from chunk
 
-    def _change(self, incoming: _Incoming, encoded: Vector) -> Change:
+    def _change(self, incoming: _Incoming, encoded: Encoded) -> Change:
         document, source, field = incoming.document, incoming.source, self._field
-        vector = encoded if incoming.text_to_encode else incoming.ready_vector
+        vector = encoded if incoming.text_to_encode else incoming.ready
         if vector or (vector is not None and incoming.text):
             source |= field.entries(incoming.text, vector)
         elif field.state(source, incoming.text) == "stale":
@@ -188,7 +195,7 @@ class Ingest:
             self._looked_for |= unknown
         return [field for name, field in self._index.meta.fields.items() if name in names]
 
-    def _merge(self, source: Source, vector: Vector, stored: StoredDocument | None) -> Write | Status:
+    def _merge(self, source: Source, vector: Encoded, stored: StoredDocument | None) -> Write | Status:
         """A record with nothing but a vector leaves the document's other fields alone."""
         if stored is None:
             return Write(source_bytes(source))
@@ -198,6 +205,19 @@ class Ingest:
     @cached_property
     def _rewriter(self) -> Rewriter:
         return self._context.rewriter(self._index, self._details, self._destination)
+
+
+def _ready_passages(document: Document) -> Encoded:
+    if document.passages is None and document.vector:
+        raise InputError(
+            "The field has a vector for each passage, but the record brings one for its whole text. Leave its "
+            "vector out, or write to a new --field."
+        )
+    try:
+        passages = msgspec.convert(document.passages or [], list[StoredPassage])
+    except msgspec.ValidationError as error:
+        raise InputError(f"The record's {PASSAGES_KEY} are damaged ({error}). Encode it again.") from error
+    return [msgspec.structs.replace(passage, vector=validate(passage.vector)) for passage in passages] or {}
 
 
 def _is_quantised(vector: Mapping[Any, Any]) -> bool:

@@ -14,6 +14,7 @@ from splade_os.cluster.failures import from_response
 from splade_os.errors import ClusterError, IndexStateError
 from splade_os.formats.documents import Document
 from splade_os.index.mapping import schema
+from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.write.rewrites import Rewriter
 
 
@@ -38,12 +39,12 @@ def check_can_rewrite(rewriter: Rewriter) -> None:
     destination.cluster.refresh(destination.name)
 
 
-def check_can_map(cluster: Cluster, rewriter: Rewriter, field: str) -> None:
+def check_can_map(cluster: Cluster, rewriter: Rewriter, field: VectorField) -> None:
     """Raise unless the vector field can be added to the index's mapping."""
     index, settings = rewriter.index, rewriter.details.settings
-    if field in index.meta.fields and field in index.vector_fields:
+    if index.has_installed(field):
         return
-    total = len({*_counted(index.mapping), *_counted({"properties": schema.vector_properties(field)})})
+    total = len({*_counted(index.mapping), *_counted({"properties": schema.properties_of(field)})})
     if total > (limit := int(settings.get("index.mapping.total_fields.limit", 1000))):
         raise IndexStateError(
             f"With the vector field, {index.name} would have {total} fields, but its "
@@ -53,7 +54,7 @@ def check_can_map(cluster: Cluster, rewriter: Rewriter, field: str) -> None:
         raise IndexStateError(f"The vector field needs objects. Raise index.mapping.depth.limit of {index.name} to 2.")
     try:
         # The cluster checks the permission first, and then refuses the type.
-        cluster.request("PUT", path(index.name, "_mapping"), {"properties": {field: {"type": "splade_os_probe"}}})
+        cluster.request("PUT", path(index.name, "_mapping"), {"properties": {field.name: {"type": "splade_os_probe"}}})
     except ClusterError as error:
         if error.status != 400:
             raise

@@ -10,10 +10,11 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import StoredDocument
 from splade_os.errors import IndexStateError
 from splade_os.formats.outcomes import Status
-from splade_os.index.mapping import catalog, schema
+from splade_os.index.mapping import catalog
 from splade_os.index.mapping import snapshot as snapshots
 from splade_os.index.mapping.catalog import IndexMapping
-from splade_os.index.mapping.schema import Meta, VectorField
+from splade_os.index.mapping.schema import Meta
+from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.write.context import WriteContext
 from splade_os.index.write.rewrites import Rewriter
 from splade_os.index.write.rounds import ScanRounds, address_of, rewrite_of
@@ -35,11 +36,11 @@ def make_default(cluster: Cluster, indexes: list[IndexMapping], field: VectorFie
 
 
 def remove_vectors(context: WriteContext, field: str | None) -> None:
-    """Strike the field from `_meta`, then take its vector and stamp out of every document."""
+    """Strike the field from `_meta`, then take its vectors and stamp out of every document."""
     indexes = catalog.read_indexes(context.cluster, context.index)
     field = _field_to_remove(indexes, context.index, field)
     indexes = [index for index in indexes if field in index.vector_fields]
-    keys = (field, schema.stamp_name(field))
+    keys = {key for index in indexes for key in index.keys_of(field)}
 
     def plan(rewriter: Rewriter, stored: StoredDocument | None) -> Write | Status:
         if stored is None:

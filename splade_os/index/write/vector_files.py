@@ -3,16 +3,18 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
 from splade_os.encoding.encoder import SpladeEncoder
 from splade_os.errors import InputError
-from splade_os.formats.documents import ENCODING_KEY, Document, to_json
+from splade_os.formats.documents import ENCODING_KEY, PASSAGES_KEY, Document, to_json
 from splade_os.formats.outcomes import Outcome, Report
 from splade_os.formats.output.resumable import Blocks
-from splade_os.formats.text_fields import field_weights, weighted_text
+from splade_os.index.mapping.field_encoder import FieldEncoder, PendingText
 from splade_os.index.mapping.schema import Origin
+from splade_os.index.mapping.vector_field import Encoded, summary_of
 from splade_os.streams import chunks
 from splade_os.vectors import Vector
 
@@ -25,17 +27,23 @@ def write_vectors(
     """What an interrupted run wrote for the same records is kept, and counted as unchanged."""
     lines: list[bytes] = []
     pending = _not_written(_with_text(documents, origin, report), blocks, report)
-    for item, vector in (_as_queries if origin.queries else _as_documents)(encoder, pending):
-        lines.append(item.start + b',"vector":' + to_json(vector) + b"," + item.rest)
+    field_encoder = FieldEncoder(origin.field(), lambda: encoder)
+    for item, encoded in _as_queries(encoder, pending) if origin.queries else field_encoder.stream(pending):
+        lines.append(item.start + b"," + to_json(vector_file_entries(encoded))[1:-1] + b"," + item.rest)
         if item.ends_block:
             blocks.write(item.ends_block, b"".join(lines))
             report.add_all("written", len(lines))
             lines.clear()
 
 
-@dataclass(slots=True)
-class _Line:
-    text: str
+def vector_file_entries(encoded: Encoded) -> dict[str, Any]:
+    """What a record of a vector file holds of a document's vector or passages."""
+    passages = {PASSAGES_KEY: msgspec.to_builtins(encoded)} if isinstance(encoded, list) else {}
+    return {"vector": summary_of(encoded), **passages}
+
+
+@dataclass(slots=True, kw_only=True)
+class _Line(PendingText):
     # The JSON before the vector, and after it.
     start: bytes
     rest: bytes
@@ -43,16 +51,16 @@ class _Line:
 
 
 def _with_text(documents: Iterable[Document], origin: Origin, report: Report) -> Iterator[_Line]:
-    label, weights = msgspec.Raw(to_json(origin)), field_weights(origin.text_fields)
+    label, field = msgspec.Raw(to_json(origin)), origin.field()
     for document in documents:
         try:
-            if "vector" in document.fields:
-                raise InputError("The record has a field named vector, which would be overwritten. Rename it.")
+            if taken := document.fields.keys() & {"vector", PASSAGES_KEY}:
+                raise InputError(f"The record has a field named {min(taken)}, which would be overwritten. Rename it.")
             # A field that is named id leaves the document's own id under _id.
             start = to_json({"_id" if "id" in document.fields else "id": document.id})[:-1]
             routing = {"_routing": document.routing} if document.routing else {}
             rest = to_json({**document.fields, **routing, ENCODING_KEY: label})[1:] + b"\n"
-            yield _Line(weighted_text(document.fields, weights), start, rest)
+            yield _Line(field.text_of_record(document.fields), size=len(rest), start=start, rest=rest)
         except InputError as error:
             report.add(Outcome("failed", document.record, str(error)))
 
@@ -67,10 +75,6 @@ def _not_written(lines: Iterable[_Line], blocks: Blocks, report: Report) -> Iter
             yield from block
 
 
-def _as_documents(encoder: SpladeEncoder, lines: Iterable[_Line]) -> Iterator[tuple[_Line, Vector]]:
-    return encoder.stream_documents(lines, lambda line: line.text, lambda line: len(line.rest))
-
-
 def _as_queries(encoder: SpladeEncoder, lines: Iterable[_Line]) -> Iterator[tuple[_Line, Vector]]:
     for chunk in chunks(lines, 1024):
-        yield from zip(chunk, encoder.encode_queries(line.text for line in chunk), strict=True)
+        yield from zip(chunk, encoder.encode_queries(line.text_to_encode for line in chunk), strict=True)

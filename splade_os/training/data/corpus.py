@@ -11,12 +11,12 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import StoredDocument
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.errors import InputError
-from splade_os.formats.documents import require_text_fields, text_of
-from splade_os.formats.text_fields import field_weights
+from splade_os.formats.documents import require_text_fields
+from splade_os.formats.text.fields import field_weights, text_values
 from splade_os.index import queries
 from splade_os.index.mapping import catalog, installation
 from splade_os.index.mapping.field_encoder import FieldEncoder
-from splade_os.index.mapping.schema import VectorField
+from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.sampling import shuffled
 from splade_os.index.search.hits import parsed
 from splade_os.index.search.hybrid.lexical import LexicalFields
@@ -150,5 +150,6 @@ class Corpus:
 
     def _texts(self, hits: Iterable[StoredDocument]) -> Iterator[tuple[str, str]]:
         for hit in hits:
-            if text := text_of(parsed(hit.source), self.text_fields)[:_KEPT_CHARACTERS]:
+            values = text_values(parsed(hit.source), self.text_fields, self.sparse.field.html if self.sparse else ())
+            if text := " ".join(value.visible.text for value in values)[:_KEPT_CHARACTERS]:
                 yield hit.id, text.encode(errors="replace").decode()

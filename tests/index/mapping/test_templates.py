@@ -9,7 +9,7 @@ import rattler
 
 from splade_os import SparseIndex, vectors
 from splade_os.cache import cache_folder
-from splade_os.index.mapping import schema
+from splade_os.index.mapping.names import DEFAULT_FIELD
 from splade_os.index.write.version_guard import PIPELINES
 from tests.support.indexes import ids, sources
 from tests.support.shared import ROOT
@@ -46,7 +46,7 @@ def test_the_shipped_version_pipelines_are_those_that_a_job_installs(pipeline):
 def test_the_pipeline_agrees_with_python(client, name, encoder):
     pipeline = load("pipelines/safe-vectors.json")
     assert pipeline["processors"][0]["script"]["params"] == {
-        "field": schema.DEFAULT_FIELD,
+        "field": DEFAULT_FIELD,
         "escaped_dot": vectors.ESCAPED_DOT,
         "min_weight": vectors.MIN_WEIGHT,
         "max_weight": vectors.MAX_WEIGHT,

@@ -18,7 +18,7 @@ from splade_os.formats.outcomes import Report
 from splade_os.index.mapping.schema import has_stamp
 from tests.support import servers
 from tests.support.indexes import eventually, jsonl, owned_index, sources, spawn
-from tests.support.jobs import assert_holds_exactly, corpus, records, sentence
+from tests.support.jobs import assert_holds_exactly, corpus, now_and_then_long, records, sentence
 from tests.support.proxy import RESET, error, proxy
 
 
@@ -57,17 +57,18 @@ class Faults:
         return 200, json.dumps({"items": [rejected if i % 2 else next(taken) for i in range(len(pairs))]}).encode()
 
 
-def test_a_fifth_of_all_requests_fail(client, url, name, encoder, small_batches):
-    documents, faults = corpus(1500), Faults()
+@pytest.mark.parametrize("passages", [False, True])
+def test_a_fifth_of_all_requests_fail(client, url, name, encoder, small_batches, passages):
+    documents, faults = corpus(1500, now_and_then_long), Faults()
     owned_index(client, f"{name}-owned", documents, number_of_shards=2)
     with proxy(url, faults) as address:
         flaky = connect(address, timeout=2)
-        added = SparseIndex.create(flaky, name, encoder, ["text"]).add(records(documents))
-        filled = SparseIndex.create(flaky, f"{name}-owned", encoder, ["text"]).backfill()
+        added = SparseIndex.create(flaky, name, encoder, ["text"], passages=passages).add(records(documents))
+        filled = SparseIndex.create(flaky, f"{name}-owned", encoder, ["text"], passages=passages).backfill()
     assert faults.seen.keys() == set(Faults.KINDS)
     for report, index in ((added, name), (filled, f"{name}-owned")):
         assert (report.read, report.written) == (1500, 1500)
-        assert_holds_exactly(client, index, documents, encoder)
+        assert_holds_exactly(client, index, documents, encoder, passages)
 
 
 @pytest.mark.server

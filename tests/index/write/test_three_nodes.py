@@ -1,4 +1,7 @@
-"""Two jobs and a busy owner on three nodes with replicas, through kills, a freeze and a relocation."""
+"""Two jobs and a busy owner on three nodes with replicas, through kills, a freeze and a relocation.
+
+The second job writes passages.
+"""
 
 import os
 import random
@@ -14,7 +17,7 @@ from opensearchpy import ConflictError, NotFoundError, TransportError
 from splade_os import SparseIndex, SpladeEncoder, connect
 from tests.support import servers
 from tests.support.indexes import eventually, owned_index, spawn
-from tests.support.jobs import corpus, is_write, sentence
+from tests.support.jobs import assert_has_vectors, corpus, is_write, now_and_then_long
 from tests.support.proxy import proxy
 
 NAME, SIZE, SHARDS = "live", 3000, 3
@@ -26,7 +29,7 @@ class Owner:
 
     def __init__(self, client):
         self.client, self.rng, self.lock = client, random.Random(13), threading.Lock()
-        self.documents, self.writes = corpus(SIZE), 0
+        self.documents, self.writes = corpus(SIZE, now_and_then_long), 0
         self.versions = dict.fromkeys(self.documents, 1)
 
     def run(self, stop):
@@ -34,7 +37,7 @@ class Owner:
             key = str(self.rng.randrange(SIZE + 300))
             is_delete, keeps_text = self.rng.random() < 0.2, self.rng.random() < 0.5
             text = self.documents.get(key, {}).get("text") if keeps_text else None
-            self.write(key, None if is_delete else {"text": text or sentence(self.rng), "n": -self.writes})
+            self.write(key, None if is_delete else {"text": text or now_and_then_long(self.rng), "n": -self.writes})
 
     def write(self, key, source):
         with self.lock:
@@ -110,7 +113,10 @@ def test_every_copy_ends_as_the_owner_wrote_it(toy, other_toy):
         owner = Owner(client)
         owned_index(client, NAME, owner.documents, number_of_shards=SHARDS, number_of_replicas=1, gc_deletes="1s")
         settle(client)
-        indexes = [SparseIndex.create(client, NAME, each, ["text"], field=field) for field, each in encoders.items()]
+        indexes = [
+            SparseIndex.create(client, NAME, each, ["text"], field=field, passages=field == "second")
+            for field, each in encoders.items()
+        ]
 
         def start(field):
             urls = ",".join([nodes[0].url, second, nodes[2].url])
@@ -158,8 +164,4 @@ def test_every_copy_ends_as_the_owner_wrote_it(toy, other_toy):
     versioned = [key for key in stored if int(key) % 3]
     assert [stored[key]["_version"] for key in versioned] == [owner.versions[key] for key in versioned]
     for field, encoder in encoders.items():
-        expected = encoder.encode_documents(hit["_source"]["text"] for hit in stored.values())
-        for hit, vector in zip(stored.values(), expected, strict=True):
-            assert all(
-                abs(hit["_source"][field].get(token, 0) - vector[token]) < 0.1 for token in vector if token != "."
-            )
+        assert_has_vectors([hit["_source"] for hit in stored.values()], encoder, field, has_passages=field == "second")

@@ -8,7 +8,7 @@ from typing import Any
 
 from splade_os.errors import InputError
 from splade_os.index.mapping.catalog import IndexMapping
-from splade_os.index.mapping.schema import LEXICAL_FIELD
+from splade_os.index.mapping.names import LEXICAL_FIELD
 from splade_os.index.queries import Clause, any_of, bm25_query, first_words, within
 from splade_os.index.search.cutoff import codes_in
 

@@ -1,0 +1,1 @@
+"""From a document's fields to the texts that are encoded: weights, HTML and passages."""
