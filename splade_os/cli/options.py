@@ -191,8 +191,10 @@ versioning = click.option(
     show_default=True,
     help="keep leaves each _version as it is, with an ingest pipeline. internal raises it by one, and needs none.",
 )
-_queries = click.option("--queries", type=FILE, required=True, help="Queries with ids: JSON Lines, TSV or CSV.")
-_qrels = click.option("--qrels", type=FILE, required=True, help="Judgments, in BEIR or TREC form.")
+_queries = click.option(
+    "--queries", type=FILE, help="Queries: JSON, TSV, CSV or TREC topics. [default: the texts in --qrels]"
+)
+_qrels = click.option("--qrels", type=FILE, required=True, help="Judgments, as BEIR, TREC, Quepid or others have them.")
 
 
 def judgments(split: str) -> Decorator:
@@ -200,10 +202,11 @@ def judgments(split: str) -> Decorator:
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def run(*, queries: Path, qrels: Path, layout: dict[str, Any], **arguments: Any) -> Any:
+        def run(*, queries: Path | None, qrels: Path, layout: dict[str, Any], **arguments: Any) -> Any:
             from splade_os.formats.judgments import read_qrels, read_queries
 
-            return command(judged=(read_queries(queries, **layout), read_qrels(qrels, split, **layout)), **arguments)
+            texts = read_queries(queries, **layout) if queries else None
+            return command(judged=(texts, read_qrels(qrels, split, **layout)), **arguments)
 
         return _queries(_qrels(text_layout(run)))
 

@@ -1,6 +1,6 @@
-"""Ready vectors that are keyed by token id."""
+"""Ready vectors that are keyed by token id, or given as `indices` and `values`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 from splade_os.encoding.tokenizer import Tokenizer
@@ -27,7 +27,11 @@ class KeyReader:
 
     def by_token(self, vector: Mapping[Any, Any]) -> Mapping[Any, Any]:
         """The vector with tokens as its keys."""
-        if not isinstance(vector, Mapping) or not vector or (self._declared or self._detect(vector)) == "tokens":
+        if not isinstance(vector, Mapping) or not vector:
+            return vector
+        if vector.keys() == {"indices", "values"} and isinstance(vector["indices"], Sized):
+            vector = _paired(vector["indices"], vector["values"])
+        elif (self._declared or self._detect(vector)) == "tokens":
             return vector
         tokens = self._tokenizer().tokens
         if odd := [key for key in vector if not _is_number(key) or int(key) >= len(tokens)]:
@@ -42,6 +46,13 @@ class KeyReader:
         if self._last is None:
             raise InputError("This vector's keys could be tokens or token ids. Give --vector-keys tokens or ids.")
         return self._last
+
+
+def _paired(indices: Any, values: Any) -> dict[Any, Any]:
+    are_lists = all(isinstance(each, Sized) and not isinstance(each, str | Mapping) for each in (indices, values))
+    if not are_lists or not len(values) == len(indices) == len(set(map(str, indices))):
+        raise InputError("A vector needs as many values as indices, and each index once. Correct it.")
+    return dict(zip(map(str, indices), values, strict=True))
 
 
 def _is_number(key: Any) -> bool:

@@ -15,7 +15,7 @@ import pandas as pd
 from splade_os.errors import InputError
 from splade_os.evaluation.measures import DEFAULT_MEASURES, paired_p_value, parse_measures, per_query
 from splade_os.evaluation.own_documents import own_documents
-from splade_os.formats.judgments import Qrels, Run
+from splade_os.formats.judgments import Qrels, Run, judged_queries
 from splade_os.index.documents import sampled_documents
 from splade_os.index.queries import Clause, Filter
 from splade_os.index.search import plans
@@ -23,6 +23,7 @@ from splade_os.index.search.hybrid.own_query import has_placeholder
 from splade_os.index.search.options import MODES, SearchOptions
 from splade_os.index.search.ranking import query_vectors
 from splade_os.index.sparse_index import SparseIndex
+from splade_os.streams import chunks
 from splade_os.vectors import Query, Vector
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 _TIMED_QUERIES = 100
 _SAMPLED_DOCUMENTS = 2000
 _DEEPEST = 1000
+_IDS_A_REQUEST = 10_000
 _FEWEST_TO_FIT = 20
 _WEIGHTS = [tenths / 10 for tenths in range(1, 10)]
 
@@ -51,7 +53,7 @@ class Comparison:
 
 def evaluate(
     index: SparseIndex,
-    queries: Mapping[str, Query],
+    queries: Mapping[str, Query] | None,
     qrels: Qrels,
     *,
     modes: Sequence[str] = (),
@@ -72,6 +74,7 @@ def evaluate(
     Args:
         index: The index to search.
         queries: Each query's text or ready vector by id, as from `read_queries`. Unjudged queries are left out.
+            None if the judgments have the texts.
         qrels: The judgments, as from `read_qrels`.
         modes: Any of `bm25`, `sparse` and `hybrid`. The first is the baseline. By default all three, or only
             `sparse` if any query is a ready vector.
@@ -112,7 +115,7 @@ def evaluate(
 
 def compare(
     index: SparseIndex,
-    queries: Mapping[str, Query],
+    queries: Mapping[str, Query] | None,
     qrels: Qrels,
     *,
     modes: Sequence[str] = (),
@@ -133,6 +136,7 @@ def compare(
     Args:
         index: The index to search.
         queries: Each query's text or ready vector by id, as from `read_queries`. Unjudged queries are left out.
+            None if the judgments have the texts.
         qrels: The judgments, as from `read_qrels`.
         modes: Any of `bm25`, `sparse` and `hybrid`. The first is the baseline. By default all three, or only
             `sparse` if any query is a ready vector.
@@ -150,12 +154,14 @@ def compare(
         fit_weight: Choose `weight` on half of the queries, and report every mode on the other half.
     """
     parsed = parse_measures(measures or DEFAULT_MEASURES)
-    queries, qrels = _judged(queries, qrels)
+    queries = judged_queries(queries, qrels)
+    qrels = {key: qrels[key] for key in queries}
     have_text = all(isinstance(query, str) for query in queries.values())
     modes = list(dict.fromkeys(modes or (MODES if have_text else ["sparse"])))
     search: dict[str, Any] = {"filter": filter, "query_mode": query_mode, "exact": exact}
     search |= {"lexical_query": lexical_query, "fusion": fusion, "weight": weight, "cutoff": cutoff}
     _check_lexical_side(index, modes, lexical_query)
+    _check_judged_documents(index, qrels)
     own = own_documents(index, queries) if drop_own_document else set()
     if fit_weight:
         fitting, queries = _halves(queries, modes)
@@ -182,13 +188,14 @@ def compare(
     return Comparison(_summary(table, list(scores), extras), table, runs)
 
 
-def _judged(queries: Mapping[str, Query], qrels: Qrels) -> tuple[dict[str, Query], Qrels]:
-    judged = {key: query for key, query in queries.items() if key in qrels}
-    if not judged:
-        raise InputError("No query has judgments. Check that the two files use the same query ids.")
-    if len(judged) < len(qrels):
-        log.warning("%d judged queries are not among the queries, and are left out.", len(qrels) - len(judged))
-    return judged, {key: qrels[key] for key in judged}
+def _check_judged_documents(index: SparseIndex, qrels: Qrels) -> None:
+    """Every measure would be zero."""
+    judged = list(dict.fromkeys(key for grades in qrels.values() for key in grades))
+    if not any(index.cluster.count(index.name, {"ids": {"values": ids}}) for ids in chunks(judged, _IDS_A_REQUEST)):
+        raise InputError(
+            f"{index.name} has none of the judged documents, such as {next(iter(judged), '')!r}. The judgments must "
+            "use each document's _id: check their columns, and the --id-field that the index was written with."
+        )
 
 
 def _check_lexical_side(index: SparseIndex, modes: list[str], own: Clause | None) -> None:

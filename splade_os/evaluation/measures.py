@@ -1,6 +1,6 @@
 """Scoring runs with ir_measures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ir_measures
@@ -11,6 +11,7 @@ from splade_os.errors import InputError
 from splade_os.formats.judgments import Qrels, Run
 
 DEFAULT_MEASURES = ("nDCG@10", "RR@10", "R@100")
+_GRADE_STEPS = 10_000
 
 
 def parse_measures(names: Sequence[str]) -> list[Any]:
@@ -28,9 +29,32 @@ def parse_measures(names: Sequence[str]) -> list[Any]:
 def per_query(measures: Sequence[Any], qrels: Qrels, run: Run) -> dict[str, dict[str, float]]:
     """Return `{measure: {query id: value}}` for every judged query. A query with no hits scores zero."""
     values = {str(measure): dict.fromkeys(qrels, 0.0) for measure in measures}
-    for metric in ir_measures.iter_calc(measures, qrels, {query: hits for query, hits in run.items() if hits}):
-        values[str(metric.measure)][metric.query_id] = metric.value
+    answered = {query: hits for query, hits in run.items() if hits}
+    for group, grades in _with_whole_grades(measures, qrels):
+        for metric in ir_measures.iter_calc(group, grades, answered) if group else ():
+            values[str(metric.measure)][metric.query_id] = metric.value
     return values
+
+
+def _with_whole_grades(measures: Sequence[Any], qrels: Qrels) -> list[tuple[Sequence[Any], Qrels]]:
+    """ir_measures takes only whole grades. nDCG is the same at any scale, and the others ask only for a threshold."""
+
+    def regraded(whole: Callable[[float], int]) -> Qrels:
+        return {
+            query: {key: max(whole(grade), 1) if grade > 0 else int(grade) for key, grade in grades.items()}
+            for query, grades in qrels.items()
+        }
+
+    if all(grade == int(grade) for grades in qrels.values() for grade in grades.values()):
+        return [(measures, regraded(int))]
+    by_gain = [
+        each for each in measures if each.NAME == "nDCG" and each["dcg"] == "log2" and "gains" not in each.params
+    ]
+    by_threshold = [each for each in measures if "rel" in each.SUPPORTED_PARAMS or each.NAME == "Judged"]
+    if others := [each for each in measures if each not in by_gain + by_threshold]:
+        raise InputError(f"{others[0]} needs whole grades, but some are fractions. Use plain nDCG, RR, P, R or AP.")
+    top = max(grade for grades in qrels.values() for grade in grades.values())
+    return [(by_gain, regraded(lambda grade: round(grade * _GRADE_STEPS / top))), (by_threshold, regraded(int))]
 
 
 def ndcg_by_query(qrels: Qrels, run: Run) -> list[float]:

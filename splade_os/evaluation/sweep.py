@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def sweep(
     index: SparseIndex,
-    queries: Mapping[str, Query],
+    queries: Mapping[str, Query] | None,
     qrels: Qrels,
     *,
     levels: Sequence[str],
@@ -42,6 +42,7 @@ def sweep(
     Args:
         index: The index whose vectors are pruned. It is only read.
         queries: Each query's text or ready vector by id, as from `read_queries`.
+            None if the judgments have the texts.
         qrels: The judgments, as from `read_qrels`.
         levels: Pruning rules, such as `top_k:128` or `max_ratio:0.1`.
         measures: Names that ir_measures knows. By default nDCG@10, RR@10 and R@100.

@@ -84,7 +84,7 @@ def to_document(record: Record, id_field: str | None = None) -> Document:
     identifier = (
         _content_id(fields or {str(key): weight for key, weight in (vector or {}).items()})
         if raw_id is None
-        else _checked_id(raw_id)
+        else checked_id(raw_id)
     )
     return Document(identifier, fields, record, None if routing is None else str(routing), vector, encoding, passages)
 
@@ -96,7 +96,8 @@ def unwrapped(record: Any) -> Any:
     return record["_source"] | {key: record[key] for key in ("_id", "_routing") if key in record}
 
 
-def _checked_id(value: Any) -> str:
+def checked_id(value: Any) -> str:
+    """An id as text. Raises unless the cluster would take it."""
     if isinstance(value, bool) or not isinstance(value, str | Number):
         raise InputError(f"An id must be a string or a number, not {value!r:.60}.")
     if isinstance(value, float) and not isinstance(value, TypedNumber) and abs(value) >= 2**53:

@@ -16,10 +16,12 @@ from splade_os.errors import ClusterError, IndexStateError
 from splade_os.formats.documents import Record, as_records
 from splade_os.formats.outcomes import Report
 from splade_os.formats.slices import Slice
+from splade_os.formats.text.fields import normalised_fields
 from splade_os.index.mapping import catalog, choices, installation
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.names import DEFAULT_FIELD
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
+from splade_os.index.mapping.source_fields import in_source
 from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.searcher import Searcher
 from splade_os.index.status import FieldStatus, count_missing, estimate_backfill, field_status
@@ -136,7 +138,10 @@ class SparseIndex(Searcher):
         if stored and encoder.prunes_by_default:
             # The publisher's pruning is for new fields. One that exists keeps its own.
             encoder = encoder.with_pruning(stored.config.prune)
-        vector_field = choices.requested(VectorField(wanted, paths, encoder.config), stored, passages, strip_html)
+        is_as_stored = stored is not None and normalised_fields(paths) == stored.weighted_fields
+        paths, searched_as = (paths, stored.searched_as) if stored and is_as_stored else in_source(indexes, paths)
+        vector_field = VectorField(wanted, paths, encoder.config, searched_as=searched_as)
+        vector_field = choices.requested(vector_field, stored, passages, strip_html)
         opening = OpenOptions(vector_field.name, None, encoder.document_model.runtime, is_field_named=field is not None)
         snapshot = installation.new_snapshot(cluster, name, FieldEncoder(vector_field, lambda: encoder), opening)
         installation.check(cluster, snapshot, snapshot.indexes)
@@ -171,10 +176,10 @@ class SparseIndex(Searcher):
         context = self._context(report, Throttle(concurrency, rate), versioning, slice)
         options = IngestOptions(id_field, scale, vector_keys)
         self._keep_up()
-        if len(catalog.read_indexes(self.cluster, self.name, missing_ok=True)) > 1:
-            raise IndexStateError(f"{self.name} stands for several indexes. Name the one to write to.")
         records = self._deciding(as_records(documents))
-        ingest = Ingest(context, self._install(), options)
+        if not catalog.read_indexes(self.cluster, self.name, missing_ok=True):
+            self._install()
+        ingest = Ingest(context, self.snapshot, options, self._watcher.adopt)
         ingest.run(records)
         try:
             context.cluster.refresh(self.name)
@@ -256,9 +261,11 @@ class SparseIndex(Searcher):
         """For every vector field of the index, count the documents whose vector is current, stale or missing."""
         indexes = catalog.read_indexes(self.cluster, self.name)
         names = sorted({name for index in indexes for name in index.meta.fields})
-        fields = filter(None, (catalog.stored_field(indexes, name) for name in names))
-        default = catalog.default_field_name(indexes)
-        return [field_status(self.cluster, self.name, field, field.name == default) for field in fields]
+        default, found = catalog.default_field_name(indexes), []
+        for field in filter(None, (catalog.searched_field(indexes, name) for name in names)):
+            by_index = {index.name: index.meta.fields.get(field.name, field) for index in indexes}
+            found.append(field_status(self.cluster, self.name, field, field.name == default, by_index))
+        return found
 
     def count_missing(self) -> int:
         """Return roughly how many documents have text but no vector yet."""

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, get_args
@@ -15,6 +16,10 @@ from splade_os.index.mapping.vector_field import Encoded, State, VectorField
 from splade_os.index.sampling import sample
 from splade_os.streams import chunks
 
+# A field as each index records it, where their text fields may differ.
+Records = Mapping[str, VectorField]
+
+_NONE: Records = {}
 _SAMPLE = 1000
 _QUICK_SAMPLE = 50
 _TIMED_SECONDS, _TIMED_CHARACTERS = 5, 40_000
@@ -38,7 +43,9 @@ class FieldStatus:
     has_passages: bool
 
 
-def field_status(cluster: Cluster, index: str, field: VectorField, default: bool) -> FieldStatus:
+def field_status(
+    cluster: Cluster, index: str, field: VectorField, default: bool, by_index: Records = _NONE
+) -> FieldStatus:
     """Documents with and without a stamp are sampled apart, so a few missing ones never go unseen."""
     counts: Counter[str] = Counter()
     sampled = False
@@ -46,7 +53,7 @@ def field_status(cluster: Cluster, index: str, field: VectorField, default: bool
     for query in (stamped, {"bool": {"must_not": stamped}}):
         total = cluster.count(index, query)
         states = (
-            Counter(state for state, _ in _sampled_states(cluster, index, field, query, _SAMPLE))
+            Counter(state for state, _ in _sampled_states(cluster, index, field, query, _SAMPLE, by_index))
             if total
             else Counter()
         )
@@ -80,13 +87,16 @@ def count_missing(cluster: Cluster, index: str, field: VectorField) -> int:
     return total * states.count("missing") // max(len(states), 1)
 
 
-def _sampled_states(cluster: Cluster, index: str, field: VectorField, query: Any, size: int) -> list[tuple[State, str]]:
+def _sampled_states(
+    cluster: Cluster, index: str, field: VectorField, query: Any, size: int, by_index: Records = _NONE
+) -> list[tuple[State, str]]:
     wanted = [*field.text_fields, field.name, field.stamp_name, *[f"{field.nested_path}.start"] * bool(field.passages)]
     states: list[tuple[State, str]] = []
     for hit in sample(cluster, index, size, query, source=wanted):
         try:
-            text = field.text(hit.source)
-            states.append((field.state(hit.source, text), text))
+            own = by_index.get(hit.index, field)
+            text = own.text(hit.source)
+            states.append((own.state(hit.source, text), text))
         except InputError:
             states.append(("missing", ""))
     return states

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from splade_os.encoding.encoder import Location
 from splade_os.encoding.runtime import Runtime
 from splade_os.extras import require_extra
-from splade_os.formats.judgments import Qrels
+from splade_os.formats.judgments import Qrels, judged_queries
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.training.data.corpus import Corpus
 from splade_os.training.defaults import CORPUS_SIZE, NEGATIVES
@@ -18,7 +18,7 @@ from splade_os.vectors import Query
 
 def distill(
     index: SparseIndex | Corpus,
-    queries: Mapping[str, Query],
+    queries: Mapping[str, Query] | None,
     qrels: Qrels,
     base_model: Location,
     output: Location,
@@ -57,6 +57,7 @@ def distill(
     Args:
         index: The index whose documents are used. It is only read. If it has no SPLADE vectors, pass a `Corpus`.
         queries: Each query's text by id, as from `read_queries`.
+            None if the judgments have the texts.
         qrels: The judgments, as from `read_qrels`.
         base_model: The model that each stage starts from: a hub id or a folder.
         output: A new folder for the model, or the folder of a run to resume.
@@ -95,6 +96,7 @@ def distill(
     from splade_os.training.pipelines.distillation import run_distillation
 
     runtime = Runtime(device=device, threads=threads, trust_remote_code=trust_remote_code)
+    queries = judged_queries(queries, qrels)
     return run_distillation(
         Corpus.of(index), queries, qrels, base_model, Path(output), teacher, corpus_size, negatives, settings, runtime
     )

@@ -27,7 +27,7 @@ def test_judgments_as_people_save_them(tmp_path, text):
     assert read_qrels(saved(tmp_path, "qrels.tsv", text)) == {"007": {"d1": 2}, "8": {"NA": 0}}
 
 
-@pytest.mark.parametrize("text", ["q1\td1\tn/a\nq2\td2\t1\n", "qid\tdocid\tscore\nq1\td1\t0.5\n"])
+@pytest.mark.parametrize("text", ["q1\td1\tn/a\nq2\td2\t1\n", "qid\tdocid\tscore\nq1\td1\t0.5.1\n"])
 def test_a_bad_grade_is_never_passed_over(tmp_path, text):
     with pytest.raises(InputError, match=r"line \d"):
         read_qrels(saved(tmp_path, "qrels.tsv", text))

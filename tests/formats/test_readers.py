@@ -171,7 +171,7 @@ def test_another_encoding_names_its_option(cli, toy, tmp_path, encoding):
         ("a.json", '[{"text": "cats"},\n{"text": "do', "line 2: the JSON is broken or cut short", None),
         ("a.json", '[{"text": "cats"}', "cut short", None),
         ("a.csv", "id,text,text\n1,a,b\n", "two columns are named 'text'", None),
-        ("a.jsonl", '{"index": {"_id": 1}}\n{"text": "a"}\n', "bulk request", None),
+        ("a.xml", "<feed><entry>cats</entry></feed>", "it is XML", None),
         ("a.xlsx", "PK", "save it as CSV", None),
     ],
 )

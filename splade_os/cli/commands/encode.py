@@ -61,7 +61,7 @@ def command(
         [],
         field=None,
         text_fields=text_fields,
-        guess_text_fields=lambda: text_fields_among(found, text_fields),
+        choose_text_fields=lambda named: text_fields_among(found, named),
         settings=settings | ({"passages": False, "strip_html": False} if queries else {}),
         runtime=on_first_device(runtime),
     )

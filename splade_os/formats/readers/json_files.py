@@ -1,4 +1,4 @@
-"""Records from JSON Lines, from a JSON array, and from saved search responses."""
+"""Records from JSON Lines, from a JSON array, and from saved search responses or bulk requests."""
 
 import json
 import re
@@ -9,13 +9,13 @@ import msgspec
 
 from splade_os.errors import InputError
 from splade_os.formats.documents import TypedNumber
+from splade_os.formats.readers.bulk import without_bulk_actions
 from splade_os.formats.readers.text import MAX_RECORD_CHARACTERS, TOO_LONG, NumberedRecord, TextFile, is_decoded
 
 MAX_DEPTH = 100
 _TOO_DEEP = f"the record is nested more than {MAX_DEPTH} levels deep. Flatten it."
 _SPANS_LINES = re.compile(r"\s*(\[\s*([{\]]|$)|\{[ \t]*\n)")
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
-_BULK_ACTIONS = ({"index"}, {"create"})
 _BLOCK_CHARACTERS = 2**20
 
 _decode = msgspec.json.Decoder(dict).decode
@@ -33,15 +33,19 @@ def json_records(text: TextFile, id_fields: Collection[str]) -> Iterator[Numbere
             yield text.broken(number, _TOO_DEEP, content)
         elif isinstance(hits := value.get("hits"), dict) and isinstance(hits.get("hits"), list):
             yield from ((number, hit) for hit in hits["hits"])
-        elif len(value) == 1 and value.keys() in _BULK_ACTIONS:
-            raise InputError(f"{text.path} is a bulk request. Send it to _bulk, then run `splade-os backfill`.")
+        elif len(value) == 1 and _has_decimal_id(*value.values()):
+            yield number, _decode_as_typed(content)
         else:
             for key in id_fields:
                 if type(value.get(key)) is float:
                     value[key] = _decode_as_typed(content)[key]
             yield number, value
 
-    return (_values if _SPANS_LINES.match(text.head) else _lines)(text, records)
+    return without_bulk_actions(text, (_values if _SPANS_LINES.match(text.head) else _lines)(text, records))
+
+
+def _has_decimal_id(action: Any) -> bool:
+    return isinstance(action, dict) and type(action.get("_id")) is float
 
 
 _Records = Callable[[int, Any, str], Iterator[NumberedRecord]]

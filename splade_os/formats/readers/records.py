@@ -13,12 +13,14 @@ from typing import IO, Any
 from splade_os.errors import InputError
 from splade_os.formats.documents import ERROR_KEY, ID_FIELDS, UNPARSED_KEY, PlainRecords, Record, unwrapped
 from splade_os.formats.files import DEFAULT_ENCODING, as_text, open_bytes, plain_suffix
-from splade_os.formats.readers.headers import detect_table
+from splade_os.formats.readers.headers import TableFormat, detect_table
 from splade_os.formats.readers.json_files import json_records
 from splade_os.formats.readers.schemas import DOCUMENTS, ReadOptions, RecordSchema
 from splade_os.formats.readers.sources import JSON_SUFFIXES, PARQUET_SUFFIXES, TEXT_SUFFIXES, InputFile, input_files
 from splade_os.formats.readers.tables import table_records
 from splade_os.formats.readers.text import MAX_RECORD_CHARACTERS, TOO_LONG, NumberedRecord, TextFile, is_decoded
+from splade_os.formats.readers.trec import COLLECTION, TOPICS, trec_documents, trec_topics
+from splade_os.formats.readers.workbench import workbench_records
 from splade_os.streams import chunks
 
 log = logging.getLogger(__name__)
@@ -26,10 +28,12 @@ log = logging.getLogger(__name__)
 _PEEKED_RECORDS, _PEEKED_CHARACTERS = 1000, 2**25
 _JSON_START = re.compile(r'^\s*(\[\s*)?\{\s*"', re.MULTILINE)
 _SNIFFED_CHARACTERS = 4096
+_MARKUP_START = re.compile(r"\s*<([?!]|[A-Za-z][\w:-]*[\s>])")
+_PROSE_SUFFIXES = (".md", ".markdown", ".rst")
 
 
 class RecordReader(PlainRecords):
-    """Streams records as dicts from JSON, CSV, TSV, Parquet and text files, compressed or not.
+    """Streams records as dicts from JSON, CSV, TSV, Parquet, TREC and text files, compressed or not.
 
     A line that cannot be parsed becomes a record with `_error` and `_unparsed`, so the rest is still read.
     Each iteration starts from the first file again.
@@ -59,7 +63,8 @@ class RecordReader(PlainRecords):
         self._sources = [source for path in paths for source in input_files(Path(path), schema)]
         self.paths = [source.path for source in self._sources]
         self._sizes = [path.stat().st_size if path.is_file() else 0 for path in self.paths]
-        self._finished_bytes = self._count = self._line = 0
+        self._finished_bytes = self._count = self.line = 0
+        self.has_numbered = False
         self._path = Path()
         self._file: IO[bytes] | None = None
         self._peeked: Iterator[Record] | None = None
@@ -76,7 +81,7 @@ class RecordReader(PlainRecords):
     @property
     def place(self) -> str:
         """The file and line of the record read last, for error messages."""
-        return f"{self._path}, line {self._line}"
+        return f"{self._path}, line {self.line}"
 
     @property
     def can_be_read_again(self) -> bool:
@@ -105,9 +110,12 @@ class RecordReader(PlainRecords):
             self._path = source.path
             with open_bytes(source.path, lambda file: setattr(self, "_file", file)) as file:
                 for line, record in self._numbered_records(file, source):
-                    self._line = line
+                    self.line = line
                     self._count += 1
-                    yield unwrapped(record)
+                    if self._schema.is_free_form:
+                        yield unwrapped(record)
+                    else:
+                        yield from workbench_records(unwrapped(record))
             self._finished_bytes += size
 
     def _numbered_records(self, file: IO[bytes], source: InputFile) -> Iterable[NumberedRecord]:
@@ -117,16 +125,25 @@ class RecordReader(PlainRecords):
 
             return parquet_records(file, source.path)
         text = TextFile(as_text(file, options.encoding), source.path, options.encoding)
-        if source.is_one_document:
-            return [_whole(text, source.name)]
-        is_declared_table = options.delimiter or options.columns
+        start, is_declared_table = text.head[:_SNIFFED_CHARACTERS], options.delimiter or options.columns
         may_be_prose = suffix in TEXT_SUFFIXES and self._schema.is_free_form and not is_declared_table
+        if suffix in _PROSE_SUFFIXES and (may_be_prose or source.is_among_texts):
+            return [_whole(text, source.name)]
         # With no suffix to go by, a broken first line must not hide that the rest is JSON.
-        look_for = _JSON_START.match if suffix else _JSON_START.search
-        if suffix in JSON_SUFFIXES or look_for(text.head[:_SNIFFED_CHARACTERS]):
+        if suffix in JSON_SUFFIXES or (_JSON_START.match if suffix else _JSON_START.search)(start):
             return json_records(text, {*ID_FIELDS, options.id_field or "id"})
-        table = detect_table(text, self._schema, replace(options, delimiter="\t") if may_be_prose else options)
-        if may_be_prose and (table is None or len(table.fields) < 2):
+        if COLLECTION.match(start) and self._schema.is_free_form:
+            return trec_documents(text)
+        if TOPICS.match(start) and self._schema.line_is_id:
+            return trec_topics(text)
+        is_trec = (TOPICS.match(start) or COLLECTION.match(start)) and not source.is_among_texts
+        if is_trec or (_MARKUP_START.match(start) and not may_be_prose):
+            raise InputError(
+                f"Cannot read {text.path}: it is XML or SGML, which is read only as TREC's <DOC>s for documents, "
+                "and as TREC's topics for queries. Check the file, or convert it to JSON Lines."
+            )
+        table = detect_table(text, self._schema, options)
+        if may_be_prose and not (table and _is_no_prose(table, source)):
             return [_whole(text, source.name)]
         if table is None:
             return self._no_table(text)
@@ -134,9 +151,29 @@ class RecordReader(PlainRecords):
             log.warning(
                 "Line %d of %s is taken as its header. If it has none, give --columns.", table.last_heading, source.path
             )
+        return self._query_records(text, table) if self._schema.line_is_id else table_records(text, table)
+
+    def _query_records(self, text: TextFile, table: TableFormat) -> Iterable[NumberedRecord]:
+        """A line such as `bergen, norway` is a query with a comma, unless its first cell is plainly an id."""
+        delimiter = table.dialect.delimiter
+        if table.header is None and delimiter != "\t" and not self._options.delimiter and not self._options.columns:
+            lines = [
+                line
+                for line in text.head.split("\n")[table.last_heading :][:_PEEKED_RECORDS]
+                if line.strip(f" {delimiter}")
+            ]
+            with_id = [line for line in lines if re.match(rf'"?[^\s{delimiter}]*\d', line)]
+            is_csv, has_ids = plain_suffix(text.path) == ".csv", len(with_id) > len(lines) / 2
+            if is_csv != has_ids and (is_csv or not table.is_regular):
+                raise InputError(
+                    f"{text.path}: {lines[0][:60]!r} may be one query, or an id and a query. For the first, give "
+                    f"--delimiter tab; for the second, --delimiter {delimiter!r}, or add the header id{delimiter}text."
+                )
+            if not has_ids:
+                table = detect_table(text, self._schema, replace(self._options, delimiter="\t")) or table
+        self.has_numbered = table.fields == ["text"]
         records = table_records(text, table)
-        is_numbered = self._schema.line_is_id and "id" not in table.fields
-        return ((line, {"id": str(line), **record}) for line, record in records) if is_numbered else records
+        return ((line, {"id": str(line), **record}) for line, record in records) if self.has_numbered else records
 
     def _no_table(self, text: TextFile) -> list[NumberedRecord]:
         if not text.head.strip():
@@ -144,6 +181,13 @@ class RecordReader(PlainRecords):
         fix = "give --columns" if self._schema.is_free_form else f"add one: {', '.join(self._schema.aliases)}"
         cause = f"it is neither JSON nor a table with a header. Check --delimiter, or {fix}."
         raise InputError(f"Cannot read {text.path}: {cause if is_decoded(text.head) else text.wrong_encoding}")
+
+
+def _is_no_prose(table: TableFormat, source: InputFile) -> bool:
+    """Among other text files, only a header that we know makes a file a table."""
+    if source.is_among_texts:
+        return table.is_regular and table.header is not None and not table.is_guess
+    return table.is_regular or (table.dialect.delimiter == "\t" and len(table.fields) > 1)
 
 
 def _whole(text: TextFile, document_id: str) -> NumberedRecord:

@@ -2,16 +2,41 @@
 
 import codecs
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from splade_os.errors import InputError
 from splade_os.formats.documents import BODY_FIELDS, ID_FIELDS
-from splade_os.formats.readers.rows import ANY_SPACE
+from splade_os.formats.grades import is_grade
+from splade_os.formats.readers.rows import ANY_SPACE, filled
 
 _DELIMITERS = "\t,;|"
+
+
+def _never(_: list[str]) -> bool:
+    return False
+
+
+def _starts_with_id(cells: list[str], _: str) -> bool:
+    return filled(cells) > 1 and len(cells[0].split()) == 1
+
+
+def _is_query(cells: list[str], delimiter: str) -> bool:
+    return _starts_with_id(cells, delimiter) or (delimiter == "\t" and len(cells) == 1)
+
+
+def _is_judgment(cells: list[str], _: str) -> bool:
+    return len(cells) > 2 and is_grade(cells[-1])
+
+
+def _heads_judgments(cells: list[str]) -> bool:
+    return not is_grade(cells[-1]) and not re.search(r"\d", "".join(cells))
+
+
+def _is_triple(cells: list[str], delimiter: str) -> bool:
+    return delimiter == "\t" or _starts_with_id(cells, delimiter)
 
 
 @dataclass(frozen=True)
@@ -25,26 +50,34 @@ class RecordSchema:
         is_free_form: Records may have any other fields, and a plain text file is one record.
         delimiters: The delimiters to try.
         fewest_known_names: A row with fewer known names is not a header.
-        starts_with_text: The first column of a table with no header is text, not an id.
-        rows_have_digits: A first row with no digit is a header, even if its names are unknown.
-        line_is_id: In a table with no id column, a record's id is its line number.
+        fits: Whether a row's cells, split at a delimiter, look like a record of a table with no header.
+        is_heading: Whether a first row with unknown names is a header all the same.
+        may_end_empty: The last cell of a row may be empty.
+        line_is_id: In a table of nothing but texts, a record's id is its line number.
     """
 
     usual_file: str
     aliases: dict[str, tuple[str, ...]]
     headerless: dict[int, tuple[str, ...]]
+    fits: Callable[[list[str], str], bool]
+    is_heading: Callable[[list[str]], bool] = _never
     is_free_form: bool = False
     delimiters: str = _DELIMITERS
     fewest_known_names: int = 1
-    starts_with_text: bool = False
-    rows_have_digits: bool = False
+    may_end_empty: bool = False
     line_is_id: bool = False
 
-    def field_for(self, name: str) -> str | None:
-        """Return the field that a header or a JSON key means, or None if the name is unknown."""
-        # In free-form records, `id` and `_id` are two fields.
-        plain = name.lower() if self.is_free_form else _letters_of(name)
-        return next((field for field, names in self.aliases.items() if re.fullmatch("|".join(names), plain)), None)
+    def fields_of(self, names: tuple[str, ...], others: Collection[str] = ()) -> dict[str, str]:
+        """The field that each known header means. `others` are more fields, which match in any letter case."""
+        spellings = {field.lower(): field for field in (*(self.aliases if self.is_free_form else ()), *others)}
+        fields = {name: name for name in names if name in others or (self.is_free_form and name in self.aliases)}
+        for name in names:
+            if (field := spellings.get(name.lower())) and field not in fields.values():
+                fields.setdefault(name, field)
+        for field, aliases in () if self.is_free_form else self.aliases.items():
+            if best := field if field in names else _first_match(aliases, names):
+                fields.setdefault(best, field)
+        return fields
 
     def value(self, record: Mapping[str, Any], field: str, default: Any = None) -> Any:
         """Return the value of `field`, under whichever of its aliases the record uses."""
@@ -66,25 +99,30 @@ DOCUMENTS = RecordSchema(
     "corpus.jsonl",
     {name: (name,) for name in (*ID_FIELDS, "title", "vector", *BODY_FIELDS)},
     {2: ("id", "text"), 4: ("id", "url", "title", "text")},
+    _starts_with_id,
     is_free_form=True,
 )
 QUERIES = RecordSchema(
     "queries.jsonl",
-    {"id": ("id", "qid", "queryid"), "text": ("text", "query", "question", "querytext")},
+    {"id": ("id", "qid", "queryid"), "text": ("text", "query", "question", "querytext", "contents", "title")},
     {2: ("id", "text"), 1: ("text",)},
+    _is_query,
     line_is_id=True,
 )
 QRELS = RecordSchema(
     "qrels.tsv",
     {
-        "query": ("qid", "query(id)?", "topic"),
-        "document": ("(corpus|doc|document)(id|no)?",),
-        "grade": ("grade", "score", "rel.*", "label"),
+        "query_id": ("queryid", "qid", "topic(id)?"),
+        "query": ("querytext", "query", "question"),
+        "document": ("(corpus|doc|document|product|passage|item)(id|no)", "pid", "doc|document|corpus"),
+        "grade": ("grade", "rating", "rel(evan(ce|cy|t))?(score|grade|label|level)?", "(esci)?label", "score"),
     },
-    {3: ("query", "document", "grade"), 4: ("query", "round", "document", "grade")},
+    {3: ("query", "document", "grade"), 4: ("query_id", "round", "document", "grade")},
+    _is_judgment,
+    _heads_judgments,
     delimiters=_DELIMITERS + ANY_SPACE,
     fewest_known_names=3,
-    rows_have_digits=True,
+    may_end_empty=True,
 )
 TRIPLES = RecordSchema(
     "triples.jsonl",
@@ -95,7 +133,7 @@ TRIPLES = RecordSchema(
         "margin": ("margin",),
     },
     {3: ("query", "positive", "negative")},
-    starts_with_text=True,
+    _is_triple,
 )
 
 

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
-_DATA_SUFFIXES = (*JSON_SUFFIXES, *PARQUET_SUFFIXES, ".csv", ".tsv")
+_DATA_SUFFIXES = (*JSON_SUFFIXES, *PARQUET_SUFFIXES, ".csv", ".tsv", ".trec", ".sgml")
 _UNREADABLE_SUFFIXES = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".tgz", ".7z", ".pdf", ".docx")
 
 
@@ -24,7 +24,8 @@ class InputFile(NamedTuple):
     path: Path
     # The id, if the file is one document.
     name: str
-    is_one_document: bool = False
+    # It was found in a folder of text files.
+    is_among_texts: bool = False
 
 
 def input_files(path: Path, schema: RecordSchema) -> list[InputFile]:
@@ -57,4 +58,4 @@ def _in_folder(folder: Path, schema: RecordSchema) -> list[InputFile]:
         raise InputError(f"{folder} has no {schema.usual_file}, and is no folder of one kind of file. Name the files.")
     if others := sorted({*names} - {*data, *texts} - {name for name in names if name.name.startswith("_")}):
         log.warning("%d files in %s are of other kinds and are left out, such as %s.", len(others), folder, others[0])
-    return [InputFile(folder / name, name.as_posix(), is_one_document=not data) for name in data or texts]
+    return [InputFile(folder / name, name.as_posix(), is_among_texts=not data) for name in data or texts]

@@ -36,6 +36,9 @@ def is_plainly_markup(text: str) -> bool:
     """Whether the text is HTML, and not prose or Markdown that quotes a tag."""
     start = _CODE_SAMPLE.sub("", text[:_SAMPLED_CHARACTERS]).lstrip()
     tags = len(_SURE_TAG.findall(start))
+    if start.partition("<")[2].startswith("/"):
+        # No page begins by closing an element.
+        return False
     return tags > 0 and (start.startswith("<") or tags >= max(2, len(start) // _CHARACTERS_A_TAG))
 
 

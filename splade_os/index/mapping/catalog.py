@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 from splade_os.cluster.calls import path
@@ -147,17 +147,35 @@ def stored_name(indexes: list[IndexMapping], name: str) -> str:
 
 
 def stored_field(indexes: list[IndexMapping], name: str) -> VectorField | None:
-    """The field's record, which must agree on every index that has one."""
-    records = [(index.name, index.meta.fields.get(name)) for index in indexes]
-    found = [(index, record) for index, record in records if record]
+    """The field's record, for a job that writes. It must be the same on every index that has one."""
+    found = _records(indexes, name)
+    for index, record in found[1:]:
+        if differences := found[0][1].differences(record):
+            raise IndexStateError(
+                f"{found[0][0]} and {index} make the vectors of {name!r} from different text: {differences[0]}. "
+                "They can be searched together, but run a job on each by its own name."
+            )
+    return found[0][1] if found else None
+
+
+def searched_field(indexes: list[IndexMapping], name: str) -> VectorField | None:
+    """The field's record, for searches. Its text fields are those of all the indexes."""
+    found = [record for _, record in _records(indexes, name)]
+    return reduce(VectorField.joined_with, found) if found else None
+
+
+def _records(indexes: list[IndexMapping], name: str) -> list[tuple[str, VectorField]]:
+    """Those with the fewest open choices come first. Raises unless their scores can be compared."""
+    found = [(index.name, index.meta.fields[name]) for index in indexes if name in index.meta.fields]
     found.sort(key=lambda pair: len(pair[1].undecided))
     for index, record in found[1:]:
-        if record.differences(found[0][1]):
+        first = found[0][1]
+        if first.config.differences(record.config) or bool(first.passages) != bool(record.settled_by(first).passages):
             raise IndexStateError(
                 f"{found[0][0]} and {index} hold vectors of different models or settings in {name!r}, so their "
                 "scores cannot be compared. Name one index, or backfill a new --field on all of them."
             )
-    return found[0][1] if found else None
+    return found
 
 
 def check_can_hold(cluster: Cluster, index: IndexMapping, field: VectorField) -> None:
@@ -191,7 +209,13 @@ def create_index(cluster: Cluster, name: str, field: VectorField, settings: dict
         "properties": schema.text_properties(field.text_fields) | schema.properties_of(field),
     }
     try:
-        cluster.request("PUT", path(name), {"settings": settings or {}, "mappings": mappings})
+        try:
+            cluster.request("PUT", path(name), {"settings": settings or {}, "mappings": mappings})
+        except ClusterError as error:
+            if "creates data streams only" not in str(error):
+                raise
+            # The caller then adds the field to its first backing index.
+            cluster.request("PUT", path("_data_stream", name))
     except ClusterError as error:
         if error.kind != "resource_already_exists_exception":
             raise

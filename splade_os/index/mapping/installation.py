@@ -1,6 +1,5 @@
 """Making sure that every index behind a name can take a field's vectors, before any is written."""
 
-import json
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,12 +8,13 @@ import msgspec
 
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError, InputError
-from splade_os.formats.documents import Record, field_names, require_text_fields, usual_text_fields
+from splade_os.formats.documents import Record, require_text_fields
 from splade_os.index.mapping import catalog, choices, schema
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.names import check_field_name, hidden_name
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
+from splade_os.index.mapping.source_fields import source_fields
 from splade_os.index.sampling import sample
 
 
@@ -101,21 +101,3 @@ def check_text_fields(cluster: Cluster, snapshot: FieldSnapshot, indexes: list[I
     """A misspelt name would leave every document without a vector."""
     if snapshot.record is None and cluster.count(snapshot.name):
         require_text_fields(snapshot.field.text_fields, source_fields(cluster, snapshot.name, indexes))
-
-
-def source_fields(cluster: Cluster, name: str, indexes: list[IndexMapping]) -> set[str]:
-    """Fields that documents can have a value in: mapped or not, but no object, alias or copy_to target."""
-    definitions = [item for index in indexes for item in index.fields.items()]
-    copies = {target for _, definition in definitions for target in definition.get("copy_to", ())}
-    unfit = {
-        key for key, each in definitions if each.get("type", "object") in ("object", "nested", "alias", "rank_features")
-    }
-    vectors = [key for key, definition in definitions if definition.get("type") == "rank_features"]
-    hits = sample(cluster, name, 100, source={"excludes": vectors})
-    seen = field_names(json.loads(schema.source_bytes(hit.source)) for hit in hits)
-    return (({key for key, _ in definitions} - copies) | seen) - unfit
-
-
-def usual_source_fields(found: set[str]) -> list[str]:
-    """The title and body among the fields `found`, under their usual names."""
-    return [path for path in usual_text_fields(found) if path in found]

@@ -11,11 +11,12 @@ from splade_os.encoding.encoder import SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import InputError
 from splade_os.formats.documents import ENCODING_KEY, Record, field_names, require_text_fields, usual_text_fields
-from splade_os.formats.text.fields import field_weights
+from splade_os.formats.text.fields import field_weights, normalised_fields
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.choices import requested
 from splade_os.index.mapping.schema import Origin, read_origin
+from splade_os.index.mapping.source_fields import in_source
 from splade_os.index.mapping.vector_field import VectorField
 
 
@@ -25,7 +26,7 @@ def resolve_field(
     *,
     field: str | None,
     text_fields: Sequence[str],
-    guess_text_fields: Callable[[], list[str]],
+    choose_text_fields: Callable[[list[str]], list[str]],
     settings: Mapping[str, Any],
     runtime: Runtime,
     origin: Origin | None = None,
@@ -37,7 +38,7 @@ def resolve_field(
         indexes: The mappings behind it; none if it is yet to be created.
         field: The vector field. By default, the index's default.
         text_fields: The text fields that the user named, if any.
-        guess_text_fields: Gives the text fields of a field that nothing records yet.
+        choose_text_fields: Gives the text fields of a field that nothing records yet, from those that were named.
         settings: What the user gave of `passages`, `strip_html` and the keywords of `SpladeEncoder.from_pretrained`.
         runtime: Where to load the model, if it has to be loaded.
         origin: What a vector file records, if the job reads one.
@@ -50,12 +51,17 @@ def resolve_field(
     recorded = stored.settled_by(in_file) if stored else in_file
     settings = dict(settings)
     wishes = settings.pop("passages", None), settings.pop("strip_html", None)
+    paths, searched_as = in_source(indexes, text_fields)
     if recorded is None:
-        return requested(VectorField(field, guess_text_fields(), _config(settings, runtime)), None, *wishes)
+        new = VectorField(field, choose_text_fields(paths), _config(settings, runtime), searched_as=searched_as)
+        return requested(new, None, *wishes)
     config = recorded.config
     if settings:
         config = replace(_config(config.options(settings), runtime), windows=config.windows)
-    resolved = requested(VectorField(field, list(text_fields) or recorded.weighted_fields, config), recorded, *wishes)
+    # A record keeps its fields, even where the mapping has since made one of them a copy of others.
+    is_as_recorded = not text_fields or normalised_fields(text_fields) == recorded.weighted_fields
+    resolved = replace(recorded, name=field, config=config, **{} if is_as_recorded else {"weighted_fields": paths})
+    resolved = requested(resolved, recorded, *wishes)
     recorded.require_same_vectors(resolved, name if stored else "the vector file")
     for option in sorted(settings.keys() & {"query_mode", "query_model", "idf"}) if stored else ():
         if getattr(recorded.config, option) != getattr(config, option):
@@ -82,17 +88,19 @@ def resolve_field_of_records(
     if "model" not in settings and any(isinstance(r.get("vector"), dict) and ENCODING_KEY not in r for r in records):
         raise InputError("These vectors do not name their model, and queries must use the same one. Give --model.")
 
-    def guess_text_fields() -> list[str]:
+    def choose_text_fields(named: list[str]) -> list[str]:
         if has_vectors and found <= {"id", "_id", "vector"}:
-            return list(text_fields) or ["title", "text"]
-        return text_fields_among(found, text_fields)
+            return named or ["title", "text"]
+        # A mapping may copy from fields that these records lack.
+        is_resolved = named != list(text_fields) and found & field_weights(named).keys()
+        return named if is_resolved else text_fields_among(found, named)
 
     resolved = resolve_field(
         name,
         indexes,
         field=field,
         text_fields=text_fields,
-        guess_text_fields=guess_text_fields,
+        choose_text_fields=choose_text_fields,
         settings=settings,
         runtime=runtime,
         origin=read_origin(records[0][ENCODING_KEY]) if ENCODING_KEY in records[0] else None,

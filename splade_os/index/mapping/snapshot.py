@@ -59,7 +59,7 @@ class FieldSnapshot:
                 raise IndexStateError(
                     f"{wanted!r} of {index.name} is of type {kind}, not rank_features. Check --field."
                 )
-        if record := catalog.stored_field(indexes, wanted):
+        if record := catalog.searched_field(indexes, wanted):
             return cls(name, indexes, FieldEncoder.stored(record, opening.model, opening.runtime), opening)
         mapped = [index for index in indexes if index.field_type(wanted)]
         if not opening.model or not mapped:
@@ -75,7 +75,7 @@ class FieldSnapshot:
     def updated(self, indexes: list[IndexMapping]) -> "FieldSnapshot":
         """Follows a switch of the default field. Mappings that have no record of the field change nothing."""
         wanted = self.opening.field or catalog.default_field_name(indexes, self.field.name)
-        record, field_encoder = catalog.stored_field(indexes, wanted), self.field_encoder
+        record, field_encoder = catalog.searched_field(indexes, wanted), self.field_encoder
         if record is None:
             return self
         if record != self.record:
@@ -110,7 +110,7 @@ class FieldSnapshot:
     @cached_property
     def record(self) -> VectorField | None:
         """The field as `_meta` records it, or None before it is installed."""
-        return catalog.stored_field(self.indexes, self.field.name)
+        return catalog.searched_field(self.indexes, self.field.name)
 
     @cached_property
     def plans(self) -> dict[str, Plan]:
@@ -126,7 +126,17 @@ class FieldSnapshot:
     @cached_property
     def lexical_fields(self) -> LexicalFields:
         """The fields that BM25 searches."""
-        return LexicalFields.of(self.indexes, self.field.text_weights)
+        records = [(index, self.field_of(index.name)) for index in self.indexes]
+        return LexicalFields.of([(index, field.text_weights, field.searched_as) for index, field in records])
+
+    def field_of(self, index_name: str) -> VectorField:
+        """The field as one index records it. Its text fields may be only some of this snapshot's."""
+        return self._records.get(index_name, self.field)
+
+    @cached_property
+    def _records(self) -> dict[str, VectorField]:
+        name = self.field.name
+        return {index.name: index.meta.fields[name] for index in self.indexes if name in index.meta.fields}
 
 
 def no_such_field(indexes: list[IndexMapping], name: str, field: str) -> IndexStateError:

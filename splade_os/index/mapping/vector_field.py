@@ -79,6 +79,8 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     html: list[str] = []
     # Which of those two the field's first documents are still to decide.
     undecided: list[Choice] = []
+    # The multi-field, alias or `copy_to` target that the user named for a text field. BM25 searches that.
+    searched_as: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "weighted_fields", normalised_fields(self.weighted_fields))
@@ -145,6 +147,17 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         if ours.html != theirs.html:
             found.append(f"the fields read as HTML are {ours.html}, not {theirs.html}")
         return found
+
+    def joined_with(self, other: "VectorField") -> "VectorField":
+        """The field as a search of two indexes sees it: with the text fields of both."""
+        added = [
+            each
+            for path, each in zip(other.text_fields, other.weighted_fields, strict=False)
+            if path not in self.text_weights
+        ]
+        return replace(
+            self, weighted_fields=[*self.weighted_fields, *added], html=list(dict.fromkeys(self.html + other.html))
+        )
 
     def require_same_vectors(self, other: "VectorField", where: str) -> None:
         """Raise, naming each difference, unless `other` would make the same vectors.

@@ -78,7 +78,7 @@ class FieldWatcher:
         snapshot = self.snapshot = self.snapshot.updated(indexes)
         snapshot.require_not_removed(indexes)
         # A `_meta` that was overwritten changes nothing, but another index must say which model it holds.
-        is_unknown = has_moved and not snapshot.foreign and not catalog.stored_field(indexes, snapshot.field.name)
+        is_unknown = has_moved and not snapshot.foreign and not catalog.searched_field(indexes, snapshot.field.name)
         if is_unknown or len(self._lacking(indexes)) == len(indexes):
             raise no_such_field(indexes, snapshot.name, snapshot.field.name)
         self._indexes = indexes

@@ -90,7 +90,8 @@ class Search:
 
     def _hit(self, document: StoredDocument, score: float) -> Hit:
         fields, hidden = self._options.fields, self._ranking.snapshot.hidden_fields
-        passages = passages_in(self._field, document, score) if self._options.passages else ()
+        field = self._ranking.snapshot.field_of(document.index)
+        passages = passages_in(field, document, score) if self._options.passages else ()
         hit = to_hit(document, score, lambda key: key not in hidden or key in (fields or ()), passages)
         if fields is not None and self._fetched_fields() != fields:
             return replace(hit, source=selected(hit.source, fields))

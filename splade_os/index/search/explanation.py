@@ -138,13 +138,13 @@ class Explanation:
 def explain(cluster: Cluster, ranking: Ranking, document_id: str, other_id: str | None = None) -> Explanation:
     """Explain one document's score, and that of another beside it."""
     snapshot, options, query = ranking.snapshot, ranking.options, ranking.text or ""
-    field, encoder = snapshot.field, snapshot.field_encoder.encoder()
+    encoder = snapshot.field_encoder.encoder()
     sparse_share, lexical_share = (0.0, 1.0) if options.mode == "bm25" else ranking.shares
     query_vector = unescape(
         kept_terms({token: weight * sparse_share for token, weight in ranking.vector.items()}, MAX_CLAUSES - 2)
     )
     stored = _scored_document(cluster, snapshot, snapshot.sparse_query(query_vector), document_id)
-    lexical_score = None
+    field, lexical_score = snapshot.field_of(stored.index), None
     if options.mode != "sparse":
         lexical_score = lexical_share * (_scored_document(cluster, snapshot, ranking.lexical, document_id).score or 0.0)
     whole_text, vectors = field.text(stored.source), snapshot.stored_vectors(stored.source)
@@ -225,7 +225,7 @@ def _scored_document(cluster: Cluster, snapshot: FieldSnapshot, clause: Clause, 
 def _notes(
     snapshot: FieldSnapshot, stored: StoredDocument, text: str, query_vector: Vector, document_vector: Vector
 ) -> list[str]:
-    field, tokenizer = snapshot.field, snapshot.field_encoder.encoder().document_model.tokenizer
+    field, tokenizer = snapshot.field_of(stored.index), snapshot.field_encoder.encoder().document_model.tokenizer
     state, backfill = field.state(stored.source, text), f"Run `splade-os backfill {snapshot.name}`."
     notes = [f"The text has changed since its vector was made. {backfill}"] if state == "stale" else []
     if not query_vector:

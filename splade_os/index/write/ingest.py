@@ -2,18 +2,20 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 from splade_os.cluster.bulk.batch import Change, Write, fetch
-from splade_os.cluster.bulk.destination import Destination
+from splade_os.cluster.bulk.destination import REPLACED
 from splade_os.cluster.responses import Source, StoredDocument
 from splade_os.encoding.token_ids import KeyReader
-from splade_os.errors import InputError, ModelError
+from splade_os.errors import IndexGoneError, InputError, ModelError
 from splade_os.formats.documents import PASSAGES_KEY, Document, Record, to_json
 from splade_os.formats.intake import documents_of
 from splade_os.formats.outcomes import Outcome, Status
@@ -24,11 +26,12 @@ from splade_os.index.mapping.schema import read_origin, source_bytes
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.mapping.vector_field import Encoded, StoredPassage, VectorField, vectors_in
 from splade_os.index.write.context import WriteContext
-from splade_os.index.write.rewrites import Rewriter
+from splade_os.index.write.targets import Target, place_in_stream, write_index
 from splade_os.streams import chunks
 from splade_os.vectors import Pruning, Vector, validate
 
 _HIGHEST_PLAIN_WEIGHT = 10
+_ROLLOVER_SECONDS = 0.5
 _LOOKUP_DOCUMENTS = 200
 _LOOKUP_BYTES = 2 * 2**20
 _decode_source = msgspec.json.Decoder(Source).decode
@@ -44,6 +47,11 @@ class _Incoming:
     text_to_encode: str
     expect_new: bool
     known_vectors: dict[str, Vector]
+    # It was created without its vector, as a data stream needs.
+    is_placed: bool = False
+
+
+_Ready = tuple[_Incoming, Encoded]
 
 
 @dataclass(frozen=True)
@@ -60,53 +68,85 @@ class IngestOptions:
 
 
 class Ingest:
-    """Writes records to the one index behind the snapshot's name. The field must be mapped there already."""
+    """Writes records to the index that takes the writes of the snapshot's name, and maps the field there first.
 
-    def __init__(self, context: WriteContext, snapshot: FieldSnapshot, options: IngestOptions):
+    `on_mapped` is given the snapshot after each such mapping.
+    """
+
+    def __init__(
+        self,
+        context: WriteContext,
+        snapshot: FieldSnapshot,
+        options: IngestOptions,
+        on_mapped: Callable[[FieldSnapshot], None],
+    ):
         self._context = context
         self._snapshot = snapshot
-        (self._index,) = snapshot.indexes
         self._field = field = snapshot.field
         self._options = options
+        self._on_mapped = on_mapped
         self._keys = KeyReader(snapshot.field_encoder.tokenizer, options.vector_keys)
         self._prune = Pruning.parse(field.config.prune) if field.config.prune else None
         self._accepted_origin: Any = None
         self.has_encoded = False
-        self._details = details = catalog.read_details(context.cluster, self._index.name, context.index)
-        self._destination = Destination(
-            context.cluster,
-            self._index.name,
-            details.uuid,
-            name=context.index,
-            routing=details.alias.get("index_routing"),
-            has_pipeline=details.has_pipeline,
-            hides_vectors=details.hides_vectors,
-        )
-        self._destination.vector_field = field.scored_name
+        self._write_index = write_index(context.cluster, context.index)
+        self._aim_at(self._write_index.name)
         self._started_empty = context.cluster.count(context.index) == 0
-        self._checked_at = time.monotonic()
-        self._looked_for: set[str] = set()
 
     def run(self, records: Iterable[Record]) -> None:
         """Encode and write the records. Each gets one outcome in the job's report."""
         documents = documents_of(records, self._options.id_field, self._context.slice, self._context.report)
         pending = self._snapshot.field_encoder.stream(self._looked_up(self._parsed(documents)))
-        with self._destination, self._context.writer(self._destination) as writer:
-            for incoming, encoded in pending:
-                if time.monotonic() - self._checked_at > snapshots.REREAD_SECONDS:
-                    self._check_meta()
-                self.has_encoded |= bool(incoming.text_to_encode)
-                writer.submit(self._change(incoming, encoded))
-        self._check_meta()
+        placed = self._in_data_stream(pending) if self._write_index.is_data_stream else self._in_write_index(pending)
+        for name, group in groupby(placed, itemgetter(0)):
+            if name != self._target.index.name:
+                self._aim_at(name)
+            with self._target.destination as destination, self._context.writer(destination) as writer:
+                for _, incoming, encoded in group:
+                    if time.monotonic() - self._checked_at > snapshots.REREAD_SECONDS:
+                        self._check_meta()
+                    self.has_encoded |= bool(incoming.text_to_encode)
+                    writer.submit(self._change(incoming, encoded))
+            self._check_meta()
+
+    def _in_write_index(self, pending: Iterable[_Ready]) -> Iterator[tuple[str, _Incoming, Encoded]]:
+        name, asked_at = self._write_index.name, time.monotonic()
+        for incoming, encoded in pending:
+            if self._write_index.rolls_over and time.monotonic() - asked_at > _ROLLOVER_SECONDS:
+                name, asked_at = write_index(self._context.cluster, self._context.index).name, time.monotonic()
+            yield name, incoming, encoded
+
+    def _in_data_stream(self, pending: Iterable[_Ready]) -> Iterator[tuple[str, _Incoming, Encoded]]:
+        context = self._context
+        for chunk in chunks(pending, _LOOKUP_DOCUMENTS, _LOOKUP_BYTES, lambda ready: ready[0].size):
+            bare = [(each.document, source_bytes(self._field.without(each.source))) for each, _ in chunk]
+            for (incoming, encoded), place in zip(
+                chunk, place_in_stream(context.cluster, context.index, bare), strict=True
+            ):
+                incoming.expect_new, incoming.is_placed = False, place.is_new
+                if place.problem:
+                    context.report.add(Outcome("failed", incoming.document.record, place.problem))
+                else:
+                    yield place.backing_index, incoming, encoded
+
+    def _aim_at(self, name: str) -> None:
+        cluster = self._context.cluster
+        indexes = catalog.read_indexes(cluster, self._context.index)
+        if not (others := {index.name for index in indexes}) >= {name}:
+            raise IndexGoneError(REPLACED.format(self._context.index))
+        self._snapshot = installation.install_in(cluster, self._snapshot, indexes, others - {name})
+        self._on_mapped(self._snapshot)
+        (index,) = (index for index in self._snapshot.indexes if index.name == name)
+        self._target = Target(self._context, index, self._field.scored_name, self._write_index.rolls_over)
+        self._checked_at, self._looked_for = time.monotonic(), set[str]()
 
     def _check_meta(self) -> None:
         """Stop if the field was removed. Record it again if a job that began at the same moment overwrote `_meta`."""
-        cluster = self._context.cluster
-        cluster.retrying(self._destination.check)
-        indexes = catalog.read_indexes(cluster, self._index.name)
-        (self._index,) = installation.install_in(
-            cluster, replace(self._snapshot, name=self._index.name), indexes
-        ).indexes
+        cluster, target = self._context.cluster, self._target
+        cluster.retrying(target.destination.check)
+        indexes = catalog.read_indexes(cluster, target.index.name)
+        snapshot = replace(self._snapshot, name=target.index.name)
+        (target.index,) = installation.install_in(cluster, snapshot, indexes).indexes
         self._checked_at, self._looked_for = time.monotonic(), set()
 
     def _parsed(self, documents: Iterable[Document]) -> Iterator[_Incoming]:
@@ -120,7 +160,7 @@ class Ingest:
             yield incoming
 
     def _parse(self, document: Document) -> _Incoming:
-        if "id" in self._index.fields and "id" in document.record and document.fields:
+        if "id" in self._target.index.fields and "id" in document.record and document.fields:
             document.fields.setdefault("id", document.record["id"])
         if not isinstance(document.fields.get(self._field.name, {}), dict):
             raise InputError(f"The record has a field {self._field.name!r} of its own. Choose another --field.")
@@ -139,11 +179,12 @@ class Ingest:
             return _ready_passages(document)
         if document.encoding is not None:
             return validate(document.vector, self._options.scale or 1)
-        if self._options.scale is None and document.vector and _is_quantised(document.vector):
+        by_token = self._keys.by_token(document.vector)
+        if self._options.scale is None and by_token and _is_quantised(by_token):
             raise ModelError(
                 "These vectors have large whole-number weights, so they were scaled. Give --scale (Anserini's is 100)."
             )
-        vector = validate(self._keys.by_token(document.vector), self._options.scale or 1)
+        vector = validate(by_token, self._options.scale or 1)
         return self._prune(vector) if self._prune else vector
 
     def _check_origin(self, stored: Any) -> None:
@@ -158,7 +199,7 @@ class Ingest:
         for chunk in chunks(documents, _LOOKUP_DOCUMENTS, _LOOKUP_BYTES, lambda incoming: incoming.size):
             wanted = [incoming for incoming in chunk if incoming.text_to_encode]
             addresses = [incoming.document for incoming in wanted]
-            found = self._context.cluster.retrying(partial(fetch, self._destination, addresses))
+            found = self._context.cluster.retrying(partial(fetch, self._target.destination, addresses))
             for incoming, stored in zip(wanted, found, strict=True):
                 incoming.expect_new = stored is None
                 if stored and self._field.state(stored.source, incoming.text) == "current":
@@ -177,7 +218,15 @@ class Ingest:
             source = field.without(source)
         plan = partial(self._replace, source) if document.fields else partial(self._merge, source, vector or {})
         size = sum(map(len, source.values()))
-        return Change(document.id, document.routing, size, document.record, plan, incoming.expect_new)
+        return Change(
+            document.id,
+            document.routing,
+            size,
+            document.record,
+            plan,
+            incoming.expect_new,
+            maybe_written=incoming.is_placed,
+        )
 
     def _replace(self, source: Source, stored: StoredDocument | None) -> Write | Status:
         if stored is None:
@@ -190,21 +239,17 @@ class Ingest:
     def _other_fields(self, stored: StoredDocument) -> list[VectorField]:
         """The document's other vector fields. One may have been added since this job began."""
         names = {key for key in stored.source if stamp_name(key) in stored.source} - {self._field.name}
-        if unknown := names - self._index.meta.fields.keys() - self._looked_for:
-            (self._index,) = catalog.read_indexes(self._context.cluster, self._index.name)
+        if unknown := names - self._target.index.meta.fields.keys() - self._looked_for:
+            (self._target.index,) = catalog.read_indexes(self._context.cluster, self._target.index.name)
             self._looked_for |= unknown
-        return [field for name, field in self._index.meta.fields.items() if name in names]
+        return [field for name, field in self._target.index.meta.fields.items() if name in names]
 
     def _merge(self, source: Source, vector: Encoded, stored: StoredDocument | None) -> Write | Status:
         """A record with nothing but a vector leaves the document's other fields alone."""
         if stored is None:
             return Write(source_bytes(source))
         merged = stored.source | self._field.entries(self._field.text(stored.source), vector)
-        return "unchanged" if _same(merged, stored.source) else self._rewriter.rewrite(stored, merged)
-
-    @cached_property
-    def _rewriter(self) -> Rewriter:
-        return self._context.rewriter(self._index, self._details, self._destination)
+        return "unchanged" if _same(merged, stored.source) else self._target.rewriter.rewrite(stored, merged)
 
 
 def _ready_passages(document: Document) -> Encoded:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from splade_os.cluster.bulk.batch import Change, Write
 from splade_os.cluster.cluster import Cluster
 from splade_os.cluster.responses import StoredDocument
@@ -30,7 +32,9 @@ def make_default(cluster: Cluster, indexes: list[IndexMapping], field: VectorFie
     """Record the field, and make it the default of each index."""
 
     def serve(meta: Meta) -> None:
-        meta.default, meta.fields[field.name] = field.name, field
+        # Each index keeps its own text fields.
+        meta.fields[field.name] = replace(meta.fields.get(field.name, field), config=field.config)
+        meta.default = field.name
 
     _change_for_good(cluster, indexes, serve)
 

@@ -14,8 +14,9 @@ from splade_os.errors import InputError
 from splade_os.formats.documents import require_text_fields
 from splade_os.formats.text.fields import field_weights, text_values
 from splade_os.index import queries
-from splade_os.index.mapping import catalog, installation
+from splade_os.index.mapping import catalog
 from splade_os.index.mapping.field_encoder import FieldEncoder
+from splade_os.index.mapping.source_fields import in_source, source_fields, usual_source_fields
 from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.sampling import shuffled
 from splade_os.index.search.hits import parsed
@@ -90,10 +91,17 @@ class Corpus:
             )
         if sparse and not text_fields:
             return cls.of(sparse)
-        found = installation.source_fields(cluster, name, indexes)
-        weights = field_weights(text_fields or installation.usual_source_fields(found))
+        paths, searched_as = in_source(indexes, text_fields)
+        found = source_fields(cluster, name, indexes)
+        weights = field_weights(paths or usual_source_fields(found))
         require_text_fields(list(weights), found)
-        return cls(cluster.for_job(), name, list(weights), LexicalFields.of(indexes, weights), sparse)
+        return cls(
+            cluster.for_job(),
+            name,
+            list(weights),
+            LexicalFields.of([(index, weights, searched_as) for index in indexes]),
+            sparse,
+        )
 
     def search(self, texts: Sequence[str], depth: int, mode: str) -> list[list[str]]:
         """Return the ids of each query's top `depth` documents.

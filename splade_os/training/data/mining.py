@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator, Mapping
 
 from splade_os.errors import InputError
-from splade_os.formats.judgments import Qrels
+from splade_os.formats.judgments import Qrels, judged_queries
 from splade_os.formats.triples import Triple
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.streams import chunks
@@ -22,7 +22,7 @@ _SPARE = 2
 
 def mine(
     index: SparseIndex | Corpus,
-    queries: Mapping[str, Query],
+    queries: Mapping[str, Query] | None,
     qrels: Qrels,
     *,
     mode: str = "bm25",
@@ -38,6 +38,7 @@ def mine(
     Args:
         index: The index to search. It is only read. If it has no SPLADE vectors, pass a `Corpus`.
         queries: Each query's text by id, as from `read_queries`.
+            None if the judgments have the texts.
         qrels: The judgments, as from `read_qrels`. Any grade above zero is relevant.
         mode: The search that finds the negatives: `bm25`, `sparse` or `hybrid`.
         negatives: Triples for each relevant document.
@@ -50,7 +51,7 @@ def mine(
     """
     if negatives < 1 or depth < 1:
         raise InputError("negatives and depth must each be at least 1.")
-    corpus, judged = Corpus.of(index), _relevant_by_text(queries, qrels)
+    corpus, judged = Corpus.of(index), _relevant_by_text(judged_queries(queries, qrels), qrels)
     rng, candidates, unused = random.Random(seed), candidates or corpus, 0
     for batch in chunks(judged, _QUERIES_AT_ONCE):
         positives = corpus.texts(key for text in batch for _, key in judged[text])

@@ -44,7 +44,15 @@ def run_distillation(
 ) -> dict[str, Any]:
     """Run or resume both stages. `distill` documents the arguments and the result."""
     base = load_base(base_model, settings, runtime)
-    inputs = [corpus.name, corpus.text_fields, queries, qrels, base.config.signature(), str(teacher_name), settings]
+    inputs = [
+        corpus.name,
+        corpus.text_fields,
+        queries,
+        dict(qrels),
+        base.config.signature(),
+        str(teacher_name),
+        settings,
+    ]
     run = RunFolder(output, "distillation", [*inputs, corpus_size, negatives])
     if record := run.finished():
         return record

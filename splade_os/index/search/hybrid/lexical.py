@@ -33,17 +33,17 @@ class LexicalFields:
     shown: dict[str, str]
 
     @classmethod
-    def of(cls, indexes: Sequence[IndexMapping], text_fields: Mapping[str, float]) -> "LexicalFields":
-        """Resolve source fields, each with its weight, in every index behind a name."""
+    def of(cls, indexes: Sequence[tuple[IndexMapping, Mapping[str, float], Mapping[str, str]]]) -> "LexicalFields":
+        """Resolve the text fields of each index, which comes with their weights and with `VectorField.searched_as`."""
         weights: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        searchable = {name: index.nested_path(name) for index in indexes for name in _searchable_fields(index)}
+        searchable = {name: index.nested_path(name) for index, _, _ in indexes for name in _searchable_fields(index)}
         unsearchable: dict[str, None] = {}
         shown: dict[str, str] = {}
         # BM25 ranks a document best as a whole, where its fields were copied into one and none has a weight.
-        is_combined = set(text_fields.values()) == {1} and all(_copied(index) == set(text_fields) for index in indexes)
-        for index in indexes:
+        is_combined = all(dict.fromkeys(_copied(index), 1) == fields for index, fields, _ in indexes)
+        for index, text_fields, searched_as in indexes:
             for path, weight in text_fields.items():
-                if (analyzed := _analyzed(index, path)) is None:
+                if (analyzed := _analyzed(index, path, searched_as.get(path))) is None:
                     unsearchable[path] = None
                     continue
                 # A copy is in no source, so its original is highlighted.
@@ -95,17 +95,19 @@ def _copied(index: IndexMapping) -> set[str]:
     return {name for name, definition in index.fields.items() if LEXICAL_FIELD in definition.get("copy_to", ())}
 
 
-def _analyzed(index: IndexMapping, path: str) -> str | None:
-    """The field itself, else a multi-field of it, else a field that it is copied to."""
+def _analyzed(index: IndexMapping, path: str, preferred: str | None) -> str | None:
+    """The field that the user named, else the field itself, a multi-field of it, or a field that it is copied to."""
     if path not in index.fields:
         # Dynamic mapping will make it a text field with its first value.
         return path if path == "*" or not _is_left_unmapped(index, path) else None
     definition = index.fields[path]
     candidates = {path: definition} | {f"{path}.{key}": each for key, each in definition.get("fields", {}).items()}
     candidates |= {target: index.fields.get(target, {}) for target in definition.get("copy_to", ())}
-    return next(
-        (name for name, each in candidates.items() if each.get("type") in _TEXT_TYPES and _is_indexed(each)), None
-    )
+    for target in definition.get("copy_to", ()):
+        candidates |= {f"{target}.{key}": each for key, each in candidates[target].get("fields", {}).items()}
+    analyzed = [name for name, each in candidates.items() if each.get("type") in _TEXT_TYPES and _is_indexed(each)]
+    preferred = index.fields.get(preferred or "", {}).get("path", preferred)
+    return preferred if preferred in analyzed else next(iter(analyzed), None)
 
 
 def _is_left_unmapped(index: IndexMapping, path: str) -> bool:
