@@ -17,11 +17,12 @@ from splade_os.formats.documents import Record, as_records
 from splade_os.formats.outcomes import Report
 from splade_os.formats.slices import Slice
 from splade_os.formats.text.fields import normalised_fields
-from splade_os.index.mapping import catalog, choices, installation
+from splade_os.index.mapping import catalog
+from splade_os.index.mapping.setup import choices, installation
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.names import DEFAULT_FIELD
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
-from splade_os.index.mapping.source_fields import in_source
+from splade_os.index.mapping.setup.source_fields import in_source
 from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.searcher import Searcher
 from splade_os.index.status import FieldStatus, count_missing, estimate_backfill, field_status
@@ -30,7 +31,7 @@ from splade_os.index.write.backfill import Backfill
 from splade_os.index.write.context import WriteContext
 from splade_os.index.write.enrichment import enriched
 from splade_os.index.write.ingest import Ingest, IngestOptions
-from splade_os.index.write.rewrites import Versioning, check_rewritable
+from splade_os.index.write.guards.rewrites import Versioning, check_rewritable
 from splade_os.index.write.rounds import ScanRounds
 
 

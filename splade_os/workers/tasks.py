@@ -17,7 +17,7 @@ from splade_os.formats.output import resumable
 from splade_os.formats.readers.records import RecordReader
 from splade_os.formats.slices import Slice
 from splade_os.index.mapping.field_encoder import FieldEncoder
-from splade_os.index.mapping.installation import new_snapshot
+from splade_os.index.mapping.setup.installation import new_snapshot
 from splade_os.index.mapping.schema import Origin
 from splade_os.index.mapping.snapshot import OpenOptions
 from splade_os.index.mapping.vector_field import VectorField

@@ -50,8 +50,8 @@ def command(
     from splade_os.cluster.connection import connect
     from splade_os.formats.readers.records import RecordReader
     from splade_os.index.mapping.catalog import read_indexes
-    from splade_os.index.mapping.resolution import resolve_field
-    from splade_os.index.mapping.source_fields import source_fields, usual_source_fields
+    from splade_os.index.mapping.setup.resolution import resolve_field
+    from splade_os.index.mapping.setup.source_fields import source_fields, usual_source_fields
     from splade_os.workers.running import run
     from splade_os.workers.tasks import BackfillTask, on_first_device
 

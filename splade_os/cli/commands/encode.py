@@ -39,8 +39,8 @@ def command(
     from splade_os.formats.documents import field_names
     from splade_os.formats.readers.records import RecordReader
     from splade_os.formats.readers.schemas import DOCUMENTS, QUERIES
-    from splade_os.index.mapping.choices import announced, decided_by_records
-    from splade_os.index.mapping.resolution import require_id_field, resolve_field, text_fields_among
+    from splade_os.index.mapping.setup.choices import announced, decided_by_records
+    from splade_os.index.mapping.setup.resolution import require_id_field, resolve_field, text_fields_among
     from splade_os.index.mapping.schema import Origin
     from splade_os.workers.running import run
     from splade_os.workers.tasks import EncodeTask, on_first_device

@@ -57,7 +57,7 @@ def command(
     from splade_os.cluster.connection import connect
     from splade_os.formats.readers.records import RecordReader
     from splade_os.index.mapping.catalog import read_indexes
-    from splade_os.index.mapping.resolution import resolve_field_of_records
+    from splade_os.index.mapping.setup.resolution import resolve_field_of_records
     from splade_os.workers.running import run
     from splade_os.workers.tasks import IndexTask, on_first_device
 

@@ -12,12 +12,13 @@ from splade_os.cluster.bulk.batch import Change, Write
 from splade_os.cluster.responses import Source, StoredDocument
 from splade_os.errors import InputError
 from splade_os.formats.outcomes import Outcome, Status
-from splade_os.index.mapping import catalog, choices, installation
+from splade_os.index.mapping import catalog
+from splade_os.index.mapping.setup import choices, installation
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.write.context import WriteContext
-from splade_os.index.write.preflight import check_can_map
-from splade_os.index.write.rewrites import Rewriter
+from splade_os.index.write.guards.preflight import check_can_map
+from splade_os.index.write.guards.rewrites import Rewriter
 from splade_os.index.write.rounds import ScanRounds, address_of, rewrite_of
 from splade_os.streams import chunks
 from splade_os.vectors import Vector

@@ -12,8 +12,8 @@ from splade_os.errors import InputError
 from splade_os.formats.outcomes import Report
 from splade_os.formats.slices import Slice
 from splade_os.index.mapping.catalog import IndexDetails, IndexMapping
-from splade_os.index.write.rewrites import Rewriter, Versioning, check_rewritable
-from splade_os.index.write.version_guard import VersionGuard
+from splade_os.index.write.guards.rewrites import Rewriter, Versioning, check_rewritable
+from splade_os.index.write.guards.version_guard import VersionGuard
 
 
 @dataclass

@@ -19,7 +19,8 @@ from splade_os.errors import IndexGoneError, InputError, ModelError
 from splade_os.formats.documents import PASSAGES_KEY, Document, Record, to_json
 from splade_os.formats.intake import documents_of
 from splade_os.formats.outcomes import Outcome, Status
-from splade_os.index.mapping import catalog, installation
+from splade_os.index.mapping import catalog
+from splade_os.index.mapping.setup import installation
 from splade_os.index.mapping import snapshot as snapshots
 from splade_os.index.mapping.names import stamp_name
 from splade_os.index.mapping.schema import read_origin, source_bytes

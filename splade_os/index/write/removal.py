@@ -18,7 +18,7 @@ from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.schema import Meta
 from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.write.context import WriteContext
-from splade_os.index.write.rewrites import Rewriter
+from splade_os.index.write.guards.rewrites import Rewriter
 from splade_os.index.write.rounds import ScanRounds, address_of, rewrite_of
 
 log = logging.getLogger(__name__)

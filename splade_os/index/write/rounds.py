@@ -18,8 +18,8 @@ from splade_os.index.mapping import catalog
 from splade_os.index.mapping import snapshot as snapshots
 from splade_os.index.mapping.catalog import IndexDetails, IndexMapping
 from splade_os.index.write.context import WriteContext
-from splade_os.index.write.preflight import check_can_rewrite
-from splade_os.index.write.rewrites import Rewriter
+from splade_os.index.write.guards.preflight import check_can_rewrite
+from splade_os.index.write.guards.rewrites import Rewriter
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from splade_os.formats.documents import Document
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.write.context import WriteContext
-from splade_os.index.write.rewrites import Rewriter
+from splade_os.index.write.guards.rewrites import Rewriter
 
 
 class WriteIndex(NamedTuple):

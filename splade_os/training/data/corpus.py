@@ -16,7 +16,7 @@ from splade_os.formats.text.fields import field_weights, text_values
 from splade_os.index import queries
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.field_encoder import FieldEncoder
-from splade_os.index.mapping.source_fields import in_source, source_fields, usual_source_fields
+from splade_os.index.mapping.setup.source_fields import in_source, source_fields, usual_source_fields
 from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.sampling import shuffled
 from splade_os.index.search.hits import parsed

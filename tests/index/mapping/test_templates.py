@@ -10,7 +10,7 @@ import rattler
 from splade_os import SparseIndex, vectors
 from splade_os.cache import cache_folder
 from splade_os.index.mapping.names import DEFAULT_FIELD
-from splade_os.index.write.version_guard import PIPELINES
+from splade_os.index.write.guards.version_guard import PIPELINES
 from tests.support.indexes import ids, sources
 from tests.support.shared import ROOT
 

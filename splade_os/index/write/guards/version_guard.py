@@ -21,7 +21,7 @@ from splade_os.cluster.responses import Source, StoredDocument
 from splade_os.errors import ClusterError, IndexStateError, InputError
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.schema import source_bytes
-from splade_os.index.write.decimals import survives_a_pipeline, without_exact_numbers
+from splade_os.index.write.guards.decimals import survives_a_pipeline, without_exact_numbers
 
 # The name of a metadata field: no owner's document has it, and one that missed the pipeline is rejected.
 _CARRIER = "_ignored"

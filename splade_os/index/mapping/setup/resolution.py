@@ -14,9 +14,9 @@ from splade_os.formats.documents import ENCODING_KEY, Record, field_names, requi
 from splade_os.formats.text.fields import field_weights, normalised_fields
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexMapping
-from splade_os.index.mapping.choices import requested
+from splade_os.index.mapping.setup.choices import requested
 from splade_os.index.mapping.schema import Origin, read_origin
-from splade_os.index.mapping.source_fields import in_source
+from splade_os.index.mapping.setup.source_fields import in_source
 from splade_os.index.mapping.vector_field import VectorField
 
 

@@ -12,8 +12,8 @@ from splade_os.cluster.responses import Source, StoredDocument
 from splade_os.errors import ClusterError, IndexStateError, InputError, WriteBlockedError
 from splade_os.index.mapping.catalog import IndexDetails, IndexMapping
 from splade_os.index.mapping.schema import source_bytes
-from splade_os.index.write.round_trip import altered_vector, round_trip_problem
-from splade_os.index.write.version_guard import VersionGuard
+from splade_os.index.write.guards.round_trip import altered_vector, round_trip_problem
+from splade_os.index.write.guards.version_guard import VersionGuard
 
 Versioning = Literal["keep", "internal"]
 

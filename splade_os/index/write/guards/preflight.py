@@ -15,7 +15,7 @@ from splade_os.errors import ClusterError, IndexStateError
 from splade_os.formats.documents import Document
 from splade_os.index.mapping import schema
 from splade_os.index.mapping.vector_field import VectorField
-from splade_os.index.write.rewrites import Rewriter
+from splade_os.index.write.guards.rewrites import Rewriter
 
 
 def check_can_rewrite(rewriter: Rewriter) -> None:

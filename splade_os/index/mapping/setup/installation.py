@@ -9,12 +9,13 @@ import msgspec
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError, InputError
 from splade_os.formats.documents import Record, require_text_fields
-from splade_os.index.mapping import catalog, choices, schema
+from splade_os.index.mapping import catalog, schema
+from splade_os.index.mapping.setup import choices
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.names import check_field_name, hidden_name
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
-from splade_os.index.mapping.source_fields import source_fields
+from splade_os.index.mapping.setup.source_fields import source_fields
 from splade_os.index.sampling import sample
 
 

@@ -1,0 +1,1 @@
+"""Deciding on a new vector field, and adding it to an index."""

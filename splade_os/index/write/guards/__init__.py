@@ -1,0 +1,1 @@
+"""What makes it safe to rewrite a document that someone else owns."""
