@@ -33,6 +33,10 @@ class IndexGoneError(IndexStateError):
     """The index was deleted or replaced while a job wrote to it."""
 
 
+class UnmappedVectorsError(IndexStateError):
+    """The index got vectors before it had their mapping."""
+
+
 class WriteBlockedError(IndexStateError):
     """The index takes no writes."""
 

@@ -48,7 +48,11 @@ def test_the_tutorial_prints_what_it_shows(cli, url, name, monkeypatch, capsys):
 
     def lines(text):
         """Times and the last digits of a weight differ between machines."""
-        return [re.sub(r"(?<=\.\d)\d+|in \S+ s\.|[─█\s]", "", line) for line in text.splitlines() if line != "..."]
+        return [
+            re.sub(r"^\S+Z INFO|(?<=\.\d)\d+|in \S+ s\.|[─█\s]", "", line)
+            for line in text.splitlines()
+            if line != "..."
+        ]
 
     shown = "".join(re.findall(r"```text\n(.*?)```", TUTORIAL.read_text(), re.DOTALL))
     assert set(lines(shown)) <= set(lines(printed + capsys.readouterr().out))

@@ -2,21 +2,24 @@
 
 import atexit
 import gc
+import logging
+import sys
 from importlib import import_module
 
 import click
 
+from splade_os.cli.logs import log_style, show_logs
 from splade_os.errors import SpladeError
 
 _VERBS = """adapt backfill dashboards demo distill encode evaluate expand explain index inspect local mine remove
-search serve status switch train tune"""
+search serve status switch template train tune"""
+# These run for long enough that their log is read later.
+_JOBS = ("adapt", "backfill", "distill", "encode", "index", "remove", "serve", "train")
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> None:
-        from splade_os.cli.terminal import printable, show_logs
-
-        show_logs()
+        show_logs("plain")
         # Collecting during imports, and again at exit, is about a tenth of a quick search's time.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
@@ -25,7 +28,13 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (SpladeError, OSError) as error:
-            raise click.ClickException(printable(str(error))) from error
+            logging.getLogger(__name__).error("%s", error)
+            ctx.exit(1)
+        except click.UsageError as error:
+            if log_style() != "json":
+                raise
+            logging.getLogger(__name__).error("%s", error.format_message())
+            ctx.exit(error.exit_code)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -37,5 +46,17 @@ def main() -> None:
     """
 
 
+_log_json = click.option(
+    "--log-json",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    envvar="SPLADE_OS_LOG_JSON",
+    show_envvar=True,
+    callback=lambda _, __, wanted: show_logs("json" if wanted else "plain" if sys.stderr.isatty() else "stamped"),
+    help="Log one JSON object a line.",
+)
+
 for _verb in _VERBS.split():
-    main.add_command(import_module(f"{__name__}.commands.{_verb}").command)
+    _command = import_module(f"{__name__}.commands.{_verb}").command
+    main.add_command(_log_json(_command) if _verb in _JOBS else _command)

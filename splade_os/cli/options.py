@@ -178,6 +178,12 @@ files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 field = click.option("--field", help="The vector field. [default: the index's default, else splade]")
 model_location = click.option("--model", help="Where the index's model lies on this machine, if elsewhere.")
+source = click.option(
+    "--from",
+    "source",
+    metavar="INDEX",
+    help="Take the field and its settings from this index, and its vectors wherever the text is the same.",
+)
 id_field = click.option("--id-field", help="The field that holds each id. [default: _id, else id]")
 failures = click.option(
     "--failures", type=click.Path(path_type=Path, dir_okay=False), help="Where to save failed records."

@@ -1,5 +1,6 @@
 """Running a long job: progress, saved failures, clean interruption and the final counts."""
 
+import logging
 import os
 import secrets
 import signal
@@ -12,11 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from splade_os.cli.logs import log_style, without_values
 from splade_os.cli.terminal import note, print_json
 from splade_os.interrupts import lasting_interrupt
 
 if TYPE_CHECKING:
     from splade_os.formats.outcomes import Outcome, Report
+
+log = logging.getLogger(__name__)
 
 _LOG_LINE_SECONDS = 10
 
@@ -57,6 +61,9 @@ def watched_job(verb: str, total: Callable[[], int | None], failures: Path | Non
 
     def on_outcome(outcome: "Outcome") -> None:
         save_failure(failures, outcome)
+        if outcome.status == "failed" and log_style() != "plain" and report.failed.bit_count() == 1:
+            # Ever more seldom, as a follower's summary may be months away.
+            log.warning("%d failed so far, and are in %s. %s", report.failed, failures, without_values(outcome.reason))
         progress.update(report.read)
 
     report, progress = Report(on_outcome), _Progress(total)
@@ -76,9 +83,12 @@ def watched_job(verb: str, total: Callable[[], int | None], failures: Path | Non
 
 
 def _summarise(report: "Report", failures: Path, as_json: bool, seconds: float) -> None:
-    note(", ".join(f"{count:,} {name}" for name, count in report.counts().items()) + f" in {seconds:.1f} s.")
+    outcomes = ", ".join(f"{count:,} {name}" for name, count in report.counts().items() if name != "encoded")
+    encoded = f" {report.encoded:,} had to be encoded." * (report.encoded < report.written)
+    log.info("%s in %.1f s.%s", outcomes, seconds, encoded, extra={"counts": report.counts()})
     if report.failed:
-        note(f"The failed records are in {failures}, each with its reason. The first: {report.failures[0].reason}")
+        first = without_values(report.failures[0].reason)
+        note(f"The failed records are in {failures}, each with its reason. The first: {first}")
     if as_json:
         print_json(report.counts())
 
@@ -90,7 +100,7 @@ class _Progress:
         self._total = total
         self._started = self._shown_at = time.monotonic()
         self._bar: Any = None
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and log_style() == "plain":
             from rich.console import Console
             from rich.progress import BarColumn, Progress
 

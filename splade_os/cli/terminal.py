@@ -24,8 +24,9 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    """Print progress or a warning, to standard error."""
-    click.echo(printable(text), file=sys.stderr)
+    """Log progress or a warning, to standard error."""
+    level = logging.WARNING if text.startswith("Warning: ") else logging.INFO
+    logging.getLogger(__name__).log(level, "%s", text.removeprefix("Warning: "))
 
 
 def print_json(value: Any) -> None:
@@ -83,15 +84,3 @@ def save_page(file: Path | None, title: str, template: str, subject: Any) -> Non
         with create(file) as output:
             output.write(page(title, template, subject))
         note(f"Wrote {file}.")
-
-
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        note(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
-
-
-def show_logs() -> None:
-    """Send this package's log to standard error."""
-    logger = logging.getLogger("splade_os")
-    logger.handlers = [_Notes()]
-    logger.setLevel(logging.INFO)

@@ -120,6 +120,9 @@ def _without_secrets(message: str, connection: Any) -> str:
 class Backoff:
     """Growing, jittered pauses: a few quick tries at least, and more until `patience` seconds are over."""
 
+    # Of the whole process.
+    pauses = 0
+
     _QUICK_TRIES = 8
     _LONGEST_PAUSE = 5.0
     _QUICK_TRIES_SECONDS = 45.0
@@ -139,6 +142,7 @@ class Backoff:
         limit = max(0 if hurry else patience, self._QUICK_TRIES_SECONDS if is_quick else 0)
         if not error.transient or time.monotonic() - self._started >= limit:
             raise error
+        Backoff.pauses += 1
         if self._tries == self._QUICK_TRIES:
             log.warning("%s Still trying.", error)
         return min(0.02 * 2 ** min(self._tries, 16), self._LONGEST_PAUSE) * random.uniform(0.25, 1)

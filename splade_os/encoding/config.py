@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from splade_os.encoding.checkpoint.files import digest
+from splade_os.vectors import Pruning
 
 DEFAULT_MODEL = "opensearch-project/opensearch-neural-sparse-encoding-doc-v3-distill"
 
@@ -56,6 +57,11 @@ class EncoderConfig(msgspec.Struct, frozen=True):
     def has_usual_windows(self) -> bool:
         """Whether a reader of format 1, which assumes the default `Windows`, is right."""
         return self.windows == Windows()
+
+    @property
+    def pruning(self) -> Pruning | None:
+        """The rule that `prune` names."""
+        return Pruning.parse(self.prune) if self.prune else None
 
     def document_settings(self) -> dict[str, object]:
         """What a document's vector depends on. Location, precision, device and back end are not in it."""

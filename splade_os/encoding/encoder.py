@@ -52,7 +52,7 @@ class SpladeEncoder:
         self.document_model = documents
         self.query_model = queries
         self.idf_file = idf_file
-        self._prune = Pruning.parse(config.prune) if config.prune else None
+        self._prune = config.pruning
         self.prunes_by_default = False
         self._reported_unknown = False
 

@@ -1,10 +1,11 @@
 """What became of each document, and the file that failures are saved to."""
 
 import threading
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from splade_os.errors import InputError
 from splade_os.formats.documents import ERROR_KEY, UNPARSED_KEY, to_json
@@ -26,6 +27,29 @@ class Outcome(NamedTuple):
 
 
 @dataclass
+class Activity:
+    """What a job is doing, beside its outcomes. All but the first three are kept only while it `is_watched`."""
+
+    encoded: int = 0
+    # Each passage is one.
+    encoded_texts: int = 0
+    scanned: int = 0
+    retries: int = 0
+    lag_documents: int = 0
+    # Every write from before this time has been dealt with.
+    current_until: float = field(default_factory=time.time)
+    progressed_at: float = field(default_factory=time.time)
+    is_watched: bool = False
+
+    def take_from(self, parts: Collection["Activity"]) -> None:
+        """Become the sum of the job's parts. One part that is stalled makes it so."""
+        for name in ("encoded", "encoded_texts", "scanned", "retries", "lag_documents"):
+            setattr(self, name, sum(getattr(part, name) for part in parts))
+        self.current_until = min(part.current_until for part in parts)
+        self.progressed_at = min(max(part.progressed_at, part.current_until) for part in parts)
+
+
+@dataclass
 class Report:
     """What a job did: how many documents were `written`, `unchanged`, `skipped` and `failed`.
 
@@ -43,12 +67,18 @@ class Report:
     failed: int = 0
     repeated_ids: int = 0
     failures: list[Outcome] = field(default_factory=list, repr=False)
+    activity: Activity = field(default_factory=Activity, repr=False, compare=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False, compare=False)
 
     @property
     def read(self) -> int:
         """How many documents have an outcome: the sum of the four counts."""
         return self.written + self.unchanged + self.skipped + self.failed
+
+    @property
+    def encoded(self) -> int:
+        """How many documents the model had to read, in whole or in part."""
+        return self.activity.encoded
 
     def add(self, outcome: Outcome) -> None:
         """Count one document. Jobs call this.
@@ -75,7 +105,7 @@ class Report:
 
     def counts(self) -> dict[str, int]:
         """The counts by name, as `--json` prints them."""
-        return {name: getattr(self, name) for name in ("read", "written", "unchanged", "skipped", "failed")}
+        return {name: getattr(self, name) for name in ("read", *get_args(Status), "encoded")}
 
 
 def save_failure(path: Path, outcome: Outcome) -> None:

@@ -1,7 +1,9 @@
 """SparseIndex: the front door of indexing and search. Its search methods are in searcher.py."""
 
+import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,26 +14,30 @@ from splade_os.cluster.bulk.writer import DEFAULT_CONCURRENCY, Throttle
 from splade_os.cluster.cluster import Cluster
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime
-from splade_os.errors import ClusterError, IndexStateError
+from splade_os.errors import ClusterError, IndexStateError, InputError
 from splade_os.formats.documents import Record, as_records
 from splade_os.formats.outcomes import Report
 from splade_os.formats.slices import Slice
 from splade_os.formats.text.fields import normalised_fields
 from splade_os.index.mapping import catalog
-from splade_os.index.mapping.setup import choices, installation
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.names import DEFAULT_FIELD
-from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
+from splade_os.index.mapping.setup import choices, installation
+from splade_os.index.mapping.setup.inheritance import component_template, open_source, require_reusable
 from splade_os.index.mapping.setup.source_fields import in_source
+from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
 from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.searcher import Searcher
-from splade_os.index.status import FieldStatus, count_missing, estimate_backfill, field_status
+from splade_os.index.status import FieldStatus, count_missing, field_status, is_current
 from splade_os.index.write import removal
 from splade_os.index.write.backfill import Backfill
 from splade_os.index.write.context import WriteContext
 from splade_os.index.write.enrichment import enriched
-from splade_os.index.write.ingest import Ingest, IngestOptions
+from splade_os.index.write.estimate import estimate_backfill
 from splade_os.index.write.guards.rewrites import Versioning, check_rewritable
+from splade_os.index.write.ingest import Ingest, IngestOptions
+from splade_os.index.write.lag import measuring_lag
+from splade_os.index.write.reuse import VectorSource
 from splade_os.index.write.rounds import ScanRounds
 
 
@@ -148,10 +154,24 @@ class SparseIndex(Searcher):
         installation.check(cluster, snapshot, snapshot.indexes)
         return cls(cluster, snapshot)
 
+    @classmethod
+    def like(cls, source: "SparseIndex", name: str) -> "SparseIndex":
+        """Like `prepare`, with the field, model and settings of another index.
+
+        Args:
+            source: The open index to take after. Pass it to `backfill` or `add` too, to take its vectors.
+            name: An index, an alias or a pattern on the same cluster.
+        """
+        opening = replace(source.snapshot.opening, is_field_named=False)
+        return cls(
+            source.cluster, installation.new_snapshot(source.cluster, name, source.snapshot.field_encoder, opening)
+        )
+
     def add(
         self,
         documents: Any,
         *,
+        source: "str | SparseIndex | None" = None,
         id_field: str | None = None,
         scale: float | None = None,
         vector_keys: str | None = None,
@@ -165,6 +185,8 @@ class SparseIndex(Searcher):
 
         Args:
             documents: Any iterable of dicts, or a DataFrame. A dict may bring a ready `vector`.
+            source: Another index, by name or opened. Its vectors are taken wherever the text is the same, and its
+                tuned plans and hybrid scales are copied.
             id_field: The field that holds each id. By default `_id`, else `id`, else a hash of the content.
             scale: Divide the weights of ready vectors by this.
             vector_keys: Whether ready vectors are keyed by `tokens` or by `ids`, where that is ambiguous.
@@ -177,11 +199,12 @@ class SparseIndex(Searcher):
         context = self._context(report, Throttle(concurrency, rate), versioning, slice)
         options = IngestOptions(id_field, scale, vector_keys)
         self._keep_up()
-        records = self._deciding(as_records(documents))
-        if not catalog.read_indexes(self.cluster, self.name, missing_ok=True):
-            self._install()
-        ingest = Ingest(context, self.snapshot, options, self._watcher.adopt)
-        ingest.run(records)
+        encoded_before = context.report.encoded
+        with self._taking_from(source, context):
+            records = self._deciding(as_records(documents))
+            if not catalog.read_indexes(self.cluster, self.name, missing_ok=True):
+                self._install()
+            Ingest(context, self.snapshot, options, self._watcher.adopt).run(records)
         try:
             context.cluster.refresh(self.name)
         except ClusterError as error:
@@ -189,14 +212,16 @@ class SparseIndex(Searcher):
             if error.status not in (403, 404) or error.kind == "index_not_found_exception":
                 raise
         # A job that brings ready vectors must not need the model.
-        if ingest.has_encoded:
+        if context.report.encoded > encoded_before:
             self._calibration.bring_up_to_date(self.cluster, self.snapshot)
         return context.report
 
     def backfill(
         self,
         *,
+        source: "str | SparseIndex | None" = None,
         follow: bool = False,
+        delay: float = 0,
         stop: threading.Event | None = None,
         ids: Iterable[str] | None = None,
         slice: str | Slice | None = None,
@@ -208,7 +233,10 @@ class SparseIndex(Searcher):
         """Give every document in the index a current vector, while the index stays in use.
 
         Args:
+            source: Another index, by name or opened. Its vectors are taken wherever the text is the same, and its
+                tuned plans and hybrid scales are copied.
             follow: Keep up with new and changed documents until `stop` is set.
+            delay: A follower leaves a document alone until this many seconds after its last write.
             stop: Ends a follower, from another thread.
             ids: Look only at the documents with these ids.
             slice: `I/N`, to do only one of N disjoint parts.
@@ -220,33 +248,42 @@ class SparseIndex(Searcher):
         """
         context = self._context(report, Throttle(concurrency, rate), versioning, slice)
         self._keep_up()
-        with ScanRounds(context, [] if ids is None else [{"ids": {"values": list(ids)}}], follow) as rounds:
+        if not 0 <= delay < math.inf or (delay and not follow):
+            raise InputError("A delay is a number of seconds, and only a follower takes one. Add --follow.")
+        rounds = ScanRounds(context, [] if ids is None else [{"ids": {"values": list(ids)}}], follow, delay)
+        with self._taking_from(source, context), rounds, measuring_lag(rounds, context.report):
             backfill = Backfill(context, self.snapshot, rounds)
             calibrate = partial(self._calibration.bring_up_to_date, self.cluster)
             backfill.check()
             self._watcher.adopt(backfill.install())
             if follow:
-                backfill.follow(stop or threading.Event(), calibrate)
+                backfill.follow(stop or threading.Event(), calibrate, is_whole=ids is None)
             else:
-                self._watcher.adopt(backfill.run())
+                self._watcher.adopt(backfill.run(is_whole=ids is None and context.slice == Slice()))
                 calibrate(self.snapshot)
         return context.report
 
     def estimate_backfill(
-        self, *, versioning: Versioning = "keep", concurrency: int = DEFAULT_CONCURRENCY, rate: float | None = None
+        self,
+        *,
+        source: "str | SparseIndex | None" = None,
+        versioning: Versioning = "keep",
+        concurrency: int = DEFAULT_CONCURRENCY,
+        rate: float | None = None,
     ) -> dict[str, Any]:
         """Run a backfill's checks, and estimate its time and size from a sample. Nothing is changed.
 
         Args:
+            source: As for `backfill`.
             versioning: As for `backfill`.
             concurrency: As for `backfill`.
             rate: As for `backfill`.
         """
         context = replace(self._context(None, Throttle(concurrency, rate), versioning), dry_run=True)
-        with ScanRounds(context) as rounds:
+        with self._taking_from(source, context), ScanRounds(context) as rounds:
             snapshot = Backfill(context, self.snapshot, rounds).check()
-        context.disk.reserve(0)
-        return estimate_backfill(context.cluster, self.name, snapshot.field_encoder, rate)
+            context.disk.reserve(0)
+            return estimate_backfill(context, snapshot.field_encoder)
 
     def enrich(self, documents: Any) -> list[dict[str, Any]]:
         """Return copies of the documents with their vectors, for you to write yourself.
@@ -267,6 +304,21 @@ class SparseIndex(Searcher):
             by_index = {index.name: index.meta.fields.get(field.name, field) for index in indexes}
             found.append(field_status(self.cluster, self.name, field, field.name == default, by_index))
         return found
+
+    def is_current(self, max_share: float = 0) -> bool:
+        """Return whether the vectors of this field are complete and up to date, as `status --check` does.
+
+        It reads every document that was written since a backfill's last checkpoint, so it misses none.
+
+        Args:
+            max_share: The share of all documents whose vector may be missing or stale, from 0 to 1.
+        """
+        self._keep_up()
+        return is_current(self.cluster, self.snapshot, max_share)
+
+    def component_template(self) -> dict[str, Any]:
+        """Return the body of a component template that gives future indexes this field and its settings."""
+        return component_template(self.snapshot.updated(catalog.read_indexes(self.cluster, self.name)))
 
     def count_missing(self) -> int:
         """Return roughly how many documents have text but no vector yet."""
@@ -304,6 +356,21 @@ class SparseIndex(Searcher):
         context = self._context(report, Throttle(concurrency, rate), versioning)
         removal.remove_vectors(context, self.field.name)
         return context.report
+
+    @contextmanager
+    def _taking_from(self, source: "str | SparseIndex | None", context: WriteContext) -> Iterator[None]:
+        """Give the job its source of vectors, which also makes the field's open choices."""
+        if source is None:
+            yield
+            return
+        if isinstance(source, str):
+            source = SparseIndex(self.cluster, open_source(self.cluster, source, self.field.name))
+        snapshot = source.snapshot.updated(catalog.read_indexes(source.cluster, source.name))
+        require_reusable(snapshot, self.field)
+        settled = replace(self.snapshot.field_encoder, field=self.field.settled_by(snapshot.field))
+        self._watcher.adopt(replace(self.snapshot, field_encoder=settled))
+        with VectorSource(source.cluster.for_job(), snapshot) as context.source:
+            yield
 
     def _deciding(self, records: Iterator[Record]) -> Iterator[Record]:
         """Let the first records make the field's open choices. Returns all the records."""

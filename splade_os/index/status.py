@@ -1,20 +1,20 @@
-"""How many documents have a current vector, and what a backfill would cost."""
+"""How many documents have a current vector."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any, get_args
 
 from splade_os.cluster.cluster import Cluster
+from splade_os.cluster.responses import Source
+from splade_os.cluster.scan import Scanner
 from splade_os.errors import InputError
-from splade_os.formats.documents import to_json
-from splade_os.index.mapping import schema
-from splade_os.index.mapping.field_encoder import FieldEncoder
-from splade_os.index.mapping.vector_field import Encoded, State, VectorField
+from splade_os.formats.slices import Slice
+from splade_os.index.mapping import catalog, schema
+from splade_os.index.mapping.snapshot import FieldSnapshot
+from splade_os.index.mapping.vector_field import State, VectorField
 from splade_os.index.sampling import sample
-from splade_os.streams import chunks
+from splade_os.index.write import checkpoints
 
 # A field as each index records it, where their text fields may differ.
 Records = Mapping[str, VectorField]
@@ -22,9 +22,6 @@ Records = Mapping[str, VectorField]
 _NONE: Records = {}
 _SAMPLE = 1000
 _QUICK_SAMPLE = 50
-_TIMED_SECONDS, _TIMED_CHARACTERS = 5, 40_000
-# Postings and the compressed source, measured against the vector's JSON.
-_DISK_BYTES_PER_JSON_BYTE = 1.0
 
 
 @dataclass(frozen=True)
@@ -74,13 +71,30 @@ def field_status(
     )
 
 
+def is_current(cluster: Cluster, snapshot: FieldSnapshot, max_share: float) -> bool:
+    """A sample would miss a few stale vectors, so every document past the last checkpoint is read."""
+    if not 0 <= max_share <= 1:
+        raise InputError(f"The share must be from 0 to 1, such as 0.01 for one document in a hundred, not {max_share}.")
+    allowed, outdated = max_share * cluster.count(snapshot.name), 0
+    for index in catalog.read_indexes(cluster, snapshot.name):
+        field, details = snapshot.field_of(index.name), catalog.read_details(cluster, index.name, snapshot.name)
+        scanner = Scanner(cluster, index.name, details.settings, details.alias_filters)
+        checkpoints.resume(scanner, index, details, field, Slice())
+        for hit in scanner.changes():
+            state, text = _state(field, hit.source)
+            outdated += state in ("stale", "missing") or bool(text and not index.maps(field))
+            if outdated > allowed:
+                return False
+    return True
+
+
 def count_missing(cluster: Cluster, index: str, field: VectorField) -> int:
     """Roughly how many documents have text but no vector. When none has, this is one cached count."""
     query: dict[str, Any] = {"bool": {"must_not": schema.has_stamp(field.name)}}
     if not (total := cluster.count(index, query)):
         return 0
     # Documents with a text field come first, so that many without one hide nothing.
-    with_text = {"bool": query["bool"] | {"should": [{"exists": {"field": f}} for f in field.text_fields]}}
+    with_text = checkpoints.lacking_vectors(field)
     if narrower := cluster.count(index, with_text):
         query, total = with_text, narrower
     states = [state for state, _ in _sampled_states(cluster, index, field, query, _QUICK_SAMPLE)]
@@ -91,48 +105,14 @@ def _sampled_states(
     cluster: Cluster, index: str, field: VectorField, query: Any, size: int, by_index: Records = _NONE
 ) -> list[tuple[State, str]]:
     wanted = [*field.text_fields, field.name, field.stamp_name, *[f"{field.nested_path}.start"] * bool(field.passages)]
-    states: list[tuple[State, str]] = []
-    for hit in sample(cluster, index, size, query, source=wanted):
-        try:
-            own = by_index.get(hit.index, field)
-            text = own.text(hit.source)
-            states.append((own.state(hit.source, text), text))
-        except InputError:
-            states.append(("missing", ""))
-    return states
+    return [
+        _state(by_index.get(hit.index, field), hit.source) for hit in sample(cluster, index, size, query, source=wanted)
+    ]
 
 
-def estimate_backfill(cluster: Cluster, index: str, field_encoder: FieldEncoder, rate: float | None) -> dict[str, Any]:
-    """The mapping change of a backfill, and its time and size as a sample suggests."""
-    field = field_encoder.field
-    status = field_status(cluster, index, field, default=False)
-    to_encode = status.stale + status.missing
-    texts = [text for _, text in _sampled_states(cluster, index, field, None, 256) if text] if to_encode else []
-    seconds, vectors = _timed(field_encoder, texts) if texts else (0.0, [])
-    json_bytes = sum(len(to_json(field.values(text, vector))) for text, vector in zip(texts, vectors, strict=False))
-    passages = sum(len(field.cut(text)) for text in texts)
-    # Only the first texts were encoded, and lengths differ widely.
-    scale = to_encode * fmean(map(len, texts)) / sum(map(len, texts[: len(vectors)])) if texts else 0
-    return {
-        "mapping": {"properties": schema.properties_of(field)},
-        "documents": to_encode + status.current + status.no_text,
-        "to_encode": to_encode,
-        "sampled": status.sampled,
-        "estimated_seconds": round(max(scale * seconds, to_encode / rate if rate else 0), 1),
-        "estimated_bytes": int(scale * _DISK_BYTES_PER_JSON_BYTE * json_bytes),
-        "passages": to_encode * passages // max(len(texts), 1) if field.passages else None,
-        "html_fields": field.html,
-        "hide_from_responses": {"_source": {"excludes": field.keys}},
-    }
-
-
-def _timed(field_encoder: FieldEncoder, texts: list[str]) -> tuple[float, list[Encoded]]:
-    """Encode the first texts for a few seconds. Returns those seconds and the results."""
-    field_encoder.encoder().encode_documents(text[:1000] for text in texts[:2])
-    started = time.monotonic()
-    vectors: list[Encoded] = []
-    for batch in chunks(texts, len(texts), _TIMED_CHARACTERS, len):
-        vectors += field_encoder.encode(batch)
-        if time.monotonic() - started > _TIMED_SECONDS:
-            break
-    return time.monotonic() - started, vectors
+def _state(field: VectorField, source: Source) -> tuple[State, str]:
+    try:
+        text = field.text(source)
+    except InputError:
+        return "missing", ""
+    return field.state(source, text), text

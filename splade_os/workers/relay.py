@@ -1,13 +1,15 @@
 """Outcomes and log lines, from the workers to the one report."""
 
 import logging
+import math
 import queue
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from copy import copy
 from typing import Any, NamedTuple
 
-from splade_os.formats.outcomes import Outcome, Report, Status
+from splade_os.formats.outcomes import Activity, Outcome, Report, Status
 from splade_os.workers.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -23,13 +25,14 @@ class Message(NamedTuple):
     counts: Counter[Status]
     failures: list[Outcome]
     logs: list[tuple[int, str]]
+    activity: Activity
 
 
 class _Outbox(logging.Handler):
-    def __init__(self, worker: int, mailbox: Any):
+    def __init__(self, worker: int, mailbox: Any, activity: Activity):
         super().__init__()
         self._mailbox, self._changing = mailbox, threading.Lock()
-        self._message = Message(worker, True, Counter(), [], [])
+        self._message = Message(worker, True, Counter(), [], [], activity)
 
     def emit(self, record: logging.LogRecord) -> None:
         with self._changing:
@@ -47,18 +50,22 @@ class _Outbox(logging.Handler):
         while not is_last:
             is_last = done.wait(_SEND_SECONDS)
             with self._changing:
-                message, self._message = self._message, Message(self._message.worker, False, Counter(), [], [])
-            self._mailbox.put(message)
+                message = self._message
+                self._message = message._replace(is_first=False, counts=Counter(), failures=[], logs=[])
+            self._mailbox.put(message._replace(activity=copy(message.activity)))
 
 
 def work(task: Task, worker: int, mailbox: Any) -> None:
     """A worker's whole life. `mailbox` is a queue that the driver reads."""
-    outbox, done, logger = _Outbox(worker, mailbox), threading.Event(), logging.getLogger("splade_os")
+    activity = Activity(is_watched=task.is_watched)
+    outbox, done, logger = _Outbox(worker, mailbox, activity), threading.Event(), logging.getLogger("splade_os")
     logger.handlers, logger.propagate = [outbox], False
     sender = threading.Thread(target=outbox.send_until, args=[done])
     sender.start()
     try:
-        task.run(Report(outbox.add))
+        task.run(Report(outbox.add, activity=activity))
+        # A part that has ended is behind on nothing.
+        activity.lag_documents, activity.current_until = 0, math.inf
     finally:
         done.set()
         sender.join()
@@ -71,6 +78,7 @@ class Inbox:
         self._mailbox, self._report = mailbox, report
         self._reported: defaultdict[int, Counter[int | None]] = defaultdict(Counter)
         self._to_pass_over: dict[int, Counter[int | None]] = {}
+        self._activities: dict[int, Activity] = {}
         self._logged: set[str] = set()
 
     def read_until(self, is_done: Callable[[], bool]) -> None:
@@ -88,6 +96,8 @@ class Inbox:
             if message.worker in self._to_pass_over:
                 log.warning("A worker was lost, and its part is being redone.")
             self._to_pass_over[message.worker] = self._reported[message.worker].copy()
+        self._activities[message.worker] = message.activity
+        self._report.activity.take_from(self._activities.values())
         for status, count in message.counts.items():
             self._report.add_all(status, self._new(message.worker, None, count))
         for failure in message.failures:

@@ -17,8 +17,9 @@ from splade_os.formats.output import resumable
 from splade_os.formats.readers.records import RecordReader
 from splade_os.formats.slices import Slice
 from splade_os.index.mapping.field_encoder import FieldEncoder
-from splade_os.index.mapping.setup.installation import new_snapshot
 from splade_os.index.mapping.schema import Origin
+from splade_os.index.mapping.setup.inheritance import open_source
+from splade_os.index.mapping.setup.installation import new_snapshot
 from splade_os.index.mapping.snapshot import OpenOptions
 from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.sparse_index import SparseIndex
@@ -32,6 +33,8 @@ class Task(ABC):
     part: Slice
     # As for `SpladeEncoder.from_pretrained`.
     runtime: dict[str, Any]
+    # Whether its workers are to measure their lag.
+    is_watched: bool = False
 
     @abstractmethod
     def run(self, report: Report) -> None:
@@ -58,6 +61,8 @@ class _Writing(Task):
     field: VectorField
     # Otherwise a follower moves to the index's default field when that changes.
     is_field_named: bool = True
+    # The index to take vectors from, and the field that the user named.
+    source: tuple[str, str | None] | None = None
     # The keywords of `SparseIndex.add` or `backfill`.
     options: dict[str, Any]
 
@@ -72,13 +77,18 @@ class _Writing(Task):
         field_encoder = FieldEncoder.stored(self.field, None, runtime)
         return SparseIndex(cluster, new_snapshot(cluster, self.name, field_encoder, opening))
 
+    def open_source(self) -> SparseIndex | None:
+        """The index that `--from` names, if any."""
+        cluster = Cluster(connect(**self.connection))
+        return self.source and SparseIndex(cluster, open_source(cluster, *self.source))
+
 
 @dataclass(frozen=True, kw_only=True)
 class BackfillTask(_Writing):
     """`splade-os backfill`."""
 
     def run(self, report: Report) -> None:
-        self.open_index().backfill(slice=self.part, report=report, **self.options)
+        self.open_index().backfill(source=self.open_source(), slice=self.part, report=report, **self.options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +102,7 @@ class IndexTask(_Writing):
         return self.reader.can_be_read_again
 
     def run(self, report: Report) -> None:
-        self.open_index().add(self.reader, slice=self.part, report=report, **self.options)
+        self.open_index().add(self.reader, source=self.open_source(), slice=self.part, report=report, **self.options)
 
 
 @dataclass(frozen=True, kw_only=True)

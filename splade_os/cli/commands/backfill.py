@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,10 @@ from splade_os.errors import ClusterError
 @options.index_name
 @options.field
 @click.option("--follow", is_flag=True, help="Keep up with new and changed documents until stopped.")
+@click.option("--delay", type=options.POSITIVE, metavar="SECONDS", help="Leave a document alone so long after a write.")
+@options.source
+@click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve /health and Prometheus /metrics there.")
+@click.option("--metrics-host", default="127.0.0.1", show_default=True, help="The address to serve them on.")
 @click.option("--dry-run", is_flag=True, help="Check and estimate; change nothing.")
 @click.option("--retry", type=options.FILE, help="Only the documents in this file of failures.")
 @options.versioning
@@ -29,6 +34,10 @@ def command(
     name: str,
     field: str | None,
     follow: bool,
+    delay: float | None,
+    source: str | None,
+    metrics_port: int | None,
+    metrics_host: str,
     dry_run: bool,
     retry: Path | None,
     versioning: Any,
@@ -50,13 +59,19 @@ def command(
     from splade_os.cluster.connection import connect
     from splade_os.formats.readers.records import RecordReader
     from splade_os.index.mapping.catalog import read_indexes
+    from splade_os.index.mapping.names import DEFAULT_FIELD
+    from splade_os.index.mapping.setup.inheritance import open_source
     from splade_os.index.mapping.setup.resolution import resolve_field
     from splade_os.index.mapping.setup.source_fields import source_fields, usual_source_fields
+    from splade_os.index.mapping.unmapped import require_no_unmapped_vectors
     from splade_os.workers.running import run
     from splade_os.workers.tasks import BackfillTask, on_first_device
 
     cluster = Cluster(connect(**connection))
     indexes = read_indexes(cluster, name)
+    if not (source or any(index.meta.fields for index in indexes)):
+        # Before a model is fetched for it.
+        require_no_unmapped_vectors(cluster, indexes[-1], field or DEFAULT_FIELD)
     vector_field = resolve_field(
         name,
         indexes,
@@ -65,6 +80,7 @@ def command(
         choose_text_fields=lambda named: named or usual_source_fields(source_fields(cluster, name, indexes)),
         settings=settings,
         runtime=on_first_device(runtime),
+        source=open_source(cluster, source, field).field if source else None,
     )
     ids = [record["_id"] for record in RecordReader([retry]) if "_id" in record] if retry else None
     task = BackfillTask(
@@ -72,16 +88,22 @@ def command(
         name=name,
         field=vector_field,
         is_field_named=field is not None,
-        options={"follow": follow, "ids": ids, "versioning": versioning, **throttle},
+        options={"follow": follow, "delay": delay or 0, "ids": ids, "versioning": versioning, **throttle},
+        source=(source, field) if source else None,
+        is_watched=metrics_port is not None,
         part=part,
         runtime=runtime,
     )
     if dry_run:
-        estimate = task.open_index().estimate_backfill(versioning=versioning, **throttle)
+        estimate = task.open_index().estimate_backfill(source=task.open_source(), versioning=versioning, **throttle)
         (print_json if as_json else _print_estimate)(estimate)
         return
     total = part.share_of(_count(cluster, name) if ids is None else len(ids))
-    with watched_job("backfill", lambda: total, failures, as_json) as report:
+    with watched_job("backfill", lambda: total, failures, as_json) as report, ExitStack() as stack:
+        if metrics_port:
+            from splade_os.service.job_metrics import serving_metrics
+
+            stack.enter_context(serving_metrics(report, metrics_host, metrics_port, delay or 0))
         run(task, report, ray)
 
 
@@ -97,16 +119,8 @@ def _print_estimate(estimate: dict[str, Any]) -> None:
     say("All checks passed, and nothing was changed. The mapping would gain, beside a record in _meta:")
     say(json.dumps(estimate["mapping"], indent=2))
     say(f"To encode: {'about ' * estimate['sampled']}{estimate['to_encode']:,} of {estimate['documents']:,} documents.")
-    if estimate["html_fields"]:
-        say(f"HTML: only the visible text of {', '.join(estimate['html_fields'])} is encoded (--no-strip-html).")
-    if (passages := estimate["passages"]) is not None:
-        say(
-            f"Passages: about {passages:,}, each with its own vector in a nested field (--no-passages). They count "
-            "in docs.count of _cat/indices and towards a document's limit of nested objects, but not in your "
-            "totals. A write indexes all of a document's passages again, and once an index has a nested field, "
-            "the cluster adds a hidden filter to many of your queries. A nested field cannot be unmapped."
-        )
     say(f"Time: about {timedelta(seconds=round(estimate['estimated_seconds']))} of encoding on this machine.")
     say(f"Size: about {estimate['estimated_bytes'] / 2**20:,.1f} MiB more for each copy of the index.")
-    say("To keep the vectors out of your own responses, add this to your searches (not to the mapping):")
-    say(json.dumps(estimate["hide_from_responses"]))
+    say("\nWhat changes for you:")
+    for effect in estimate["effects"]:
+        say(f"- {effect}")

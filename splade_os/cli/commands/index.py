@@ -11,6 +11,7 @@ from splade_os.cli.progress import watched_job
 @options.index_name
 @options.files
 @options.field
+@options.source
 @options.id_field
 @options.layout
 @options.group(
@@ -32,6 +33,7 @@ def command(
     name: str,
     files: tuple[Path, ...],
     field: str | None,
+    source: str | None,
     id_field: str | None,
     layout: dict[str, Any],
     vectors: dict[str, Any],
@@ -57,12 +59,16 @@ def command(
     from splade_os.cluster.connection import connect
     from splade_os.formats.readers.records import RecordReader
     from splade_os.index.mapping.catalog import read_indexes
+    from splade_os.index.mapping.setup.inheritance import open_source
     from splade_os.index.mapping.setup.resolution import resolve_field_of_records
     from splade_os.workers.running import run
     from splade_os.workers.tasks import IndexTask, on_first_device
 
-    indexes = read_indexes(Cluster(connect(**connection)), name, missing_ok=True)
+    cluster = Cluster(connect(**connection))
+    indexes = read_indexes(cluster, name, missing_ok=True)
+    inherited = open_source(cluster, source, field).field if source else None
     known = [*(key for index in indexes for key in index.fields), *text_fields, *filter(None, [id_field])]
+    known += inherited.text_fields if inherited else []
     reader = RecordReader(files, id_field=id_field, known_fields=known, **layout)
     vector_field = resolve_field_of_records(
         reader.peek(),
@@ -73,6 +79,7 @@ def command(
         text_fields=text_fields,
         settings=settings,
         runtime=on_first_device(runtime),
+        source=inherited,
     )
     task = IndexTask(
         reader=reader,
@@ -80,6 +87,7 @@ def command(
         name=name,
         field=vector_field,
         options={"id_field": id_field, "versioning": versioning, **vectors, **throttle},
+        source=(source, field) if source else None,
         part=part,
         runtime=runtime,
     )

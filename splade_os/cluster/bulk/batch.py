@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from splade_os.cluster.bulk.destination import Destination
 from splade_os.cluster.calls import path
 from splade_os.cluster.failures import Backoff, from_response
 from splade_os.cluster.responses import Fetched, StoredDocument
 from splade_os.errors import ClusterError, IndexStateError, InputError
-from splade_os.formats.documents import Document, to_json
+from splade_os.formats.documents import to_json
 from splade_os.formats.outcomes import Outcome, Report, Status
 
 # Small Amazon instances take 10 MiB a request.
@@ -49,7 +49,19 @@ class Change:
     retries: int = 0
 
 
-def fetch(destination: Destination, addresses: Sequence[Change] | Sequence[Document]) -> list[StoredDocument | None]:
+class Address(Protocol):
+    """Where a document is."""
+
+    @property
+    def id(self) -> str:
+        """Its `_id`."""
+
+    @property
+    def routing(self) -> str | None:
+        """Its routing, if it has its own."""
+
+
+def fetch(destination: Destination, addresses: Sequence[Address]) -> list[StoredDocument | None]:
     """The newest state of each document, refreshed or not. One attempt."""
     if not addresses:
         return []

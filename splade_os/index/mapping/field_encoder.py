@@ -1,7 +1,7 @@
 """A vector field with its encoder, which is loaded only when a text needs it."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import chain
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.encoding.tokenizer import Tokenizer
+from splade_os.formats.outcomes import Activity
 from splade_os.formats.text.passages import PassageText
 from splade_os.index.mapping.vector_field import Encoded, StoredPassage, VectorField
 from splade_os.vectors import Vector
@@ -26,7 +27,7 @@ class Pending(Protocol):
 
     @property
     def known_vectors(self) -> Mapping[str, Vector]:
-        """The vectors that its passages had before, by the hash of their text."""
+        """Vectors that need no encoding, by the hash of their text."""
 
     @property
     def size(self) -> int:
@@ -50,9 +51,9 @@ class _Piece(NamedTuple, Generic[P]):
 
     document: P
     text: str
-    passage: PassageText | None = None
-    hash: str = ""
-    is_last: bool = True
+    passage: PassageText | None
+    hash: str
+    is_last: bool
 
 
 @dataclass(frozen=True)
@@ -77,29 +78,27 @@ class FieldEncoder:
         """The tokenizer of the field's model."""
         return self.encoder().document_model.tokenizer
 
-    def encode(self, texts: Iterable[str]) -> list[Encoded]:
-        """The vector or the passages of each text. The texts come from the field's `text` or `text_of_record`."""
-        return [encoded for _, encoded in self.stream(map(PendingText, texts))]
-
-    def stream(self, documents: Iterable[P]) -> Iterator[tuple[P, Encoded]]:
-        """Yield each document with its vector, or with its passages. A passage that is known is not encoded again."""
-        passages: list[StoredPassage] = []
+    def stream(self, documents: Iterable[P], activity: Activity | None = None) -> Iterator[tuple[P, Encoded]]:
+        """Yield each document with its vector, or with its passages, and count what was encoded in `activity`."""
+        activity, passages, was_encoded = activity or Activity(), list[StoredPassage](), False
         for piece, vector in self._vectors(piece for document in documents for piece in self._pieces(document)):
+            vector = piece.document.known_vectors.get(piece.hash, vector)
+            activity.encoded_texts += bool(piece.text)
+            was_encoded |= bool(piece.text)
             if piece.passage:
-                vector = vector if piece.text else piece.document.known_vectors[piece.hash]
                 passages.append(StoredPassage.of(piece.passage, piece.hash, vector))
             if piece.is_last:
+                activity.encoded += was_encoded
                 yield piece.document, passages or vector
-                passages = []
+                passages, was_encoded = [], False
 
     def _pieces(self, document: P) -> Iterator[_Piece[P]]:
-        passages = self.field.cut(document.text_to_encode)
-        if not passages:
-            yield _Piece(document, document.text_to_encode)
+        passages: Sequence[PassageText | None] = self.field.cut(document.text_to_encode) or [None]
         for passage in passages:
-            digest = self.field.hash(passage.text_with_context)
-            text = "" if digest in document.known_vectors else passage.text_with_context
-            yield _Piece(document, text, passage, digest, passage is passages[-1])
+            text = passage.text_with_context if passage else document.text_to_encode
+            digest = self.field.hash(text) if passage or document.known_vectors else ""
+            is_known = digest in document.known_vectors
+            yield _Piece(document, "" if is_known else text, passage, digest, passage is passages[-1])
 
     def _vectors(self, pieces: Iterator[_Piece[P]]) -> Iterator[tuple[_Piece[P], Vector]]:
         """The model is not even looked for until a text needs it."""

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from splade_os.cluster.responses import Source
+from splade_os.cluster.scan import ShardCheckpoint
 from splade_os.encoding.config import EncoderConfig
 from splade_os.errors import IndexStateError, InputError
 from splade_os.formats.documents import ENCODING_KEY, to_json
@@ -37,6 +38,31 @@ class Scale(msgspec.Struct, frozen=True):
         return self.field, self.query_mode, self.lexical
 
 
+class Checkpoint(msgspec.Struct, frozen=True):
+    """How far the shards of one index have been given current vectors."""
+
+    # The vector field's name and signature.
+    field: str
+    # A digest of the index's UUID, its alias's filter and the job's slice.
+    scope: str
+    shards: list[ShardCheckpoint]
+
+    @property
+    def purpose(self) -> tuple[str, str]:
+        """What it holds for. A new checkpoint replaces one of the same purpose."""
+        return self.field, self.scope
+
+    @property
+    def histories(self) -> set[str]:
+        """They change when the index is restored from a snapshot."""
+        return {history for _, _, history in self.shards}
+
+    @property
+    def writes(self) -> int:
+        """How many writes it passes over."""
+        return sum(seq_no + 1 for _, seq_no, _ in self.shards)
+
+
 class Meta(msgspec.Struct):
     """Our part of the mapping's `_meta`."""
 
@@ -47,6 +73,7 @@ class Meta(msgspec.Struct):
     removed: list[str] = []
     plans: list[Plan] = []
     scales: list[Scale] = []
+    checkpoints: list[Checkpoint] = []
 
     def to_store(self) -> "Meta":
         """With the lowest format that holds it."""

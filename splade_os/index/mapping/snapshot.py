@@ -14,6 +14,7 @@ from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.foreign import ForeignField
+from splade_os.index.mapping.unmapped import require_no_unmapped_vectors
 from splade_os.index.mapping.vector_field import VectorField, vectors_in
 from splade_os.index.queries import MAX_CLAUSES, Clause, kept_terms, passages_query, sparse_query
 from splade_os.index.search.hybrid.lexical import LexicalFields
@@ -56,6 +57,7 @@ class FieldSnapshot:
         wanted = opening.field or catalog.default_field_name(indexes)
         for index in indexes:
             if (kind := index.field_type(wanted)) not in (None, "rank_features"):
+                require_no_unmapped_vectors(cluster, index, wanted)
                 raise IndexStateError(
                     f"{wanted!r} of {index.name} is of type {kind}, not rank_features. Check --field."
                 )
@@ -63,6 +65,8 @@ class FieldSnapshot:
             return cls(name, indexes, FieldEncoder.stored(record, opening.model, opening.runtime), opening)
         mapped = [index for index in indexes if index.field_type(wanted)]
         if not opening.model or not mapped:
+            for index in indexes:
+                require_no_unmapped_vectors(cluster, index, wanted)
             raise no_such_field(indexes, name, wanted)
         encoder = SpladeEncoder.from_pretrained(opening.model, **dataclasses.asdict(opening.runtime))
         # Nothing records its text, so BM25 and highlighting take every text field.

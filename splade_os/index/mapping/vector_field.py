@@ -127,6 +127,11 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         reading = [msgspec.to_builtins(self.passages), self.html] if self.passages or self.html else []
         return digest([self.config.signature(), self.weighted_fields, *reading])[:8]
 
+    @property
+    def label(self) -> str:
+        """Its name and signature, under which measurements of it are stored."""
+        return f"{self.name}:{self.signature}"
+
     def settled_by(self, other: "VectorField | None") -> "VectorField":
         """With each choice that is open here taken from `other`, if it is made there."""
         if other is None or not (taken := [each for each in self.undecided if each not in other.undecided]):
@@ -220,9 +225,11 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return [replace(passage, vector=unescape(passage.vector)) for passage in passages] or None
 
     def known_vectors(self, source: Source) -> dict[str, Vector]:
-        """The passages' vectors that a document holds, by the hash of their text. Some may still be of use."""
-        stored = self.encoded(source) if self.passages else None
-        return {passage.hash: passage.vector for passage in stored} if isinstance(stored, list) else {}
+        """The vectors that a document holds, by the hash of their text. Even in a stale one, some may be of use."""
+        stored, stamp = self.encoded(source), self._stamp(source)
+        if isinstance(stored, list):
+            return {passage.hash: passage.vector for passage in stored}
+        return {str(stamp.hash): stored} if stored is not None and len(stored) == stamp.term_count else {}
 
     def state(self, source: Source, text: str) -> State:
         """Whether a document with this text has a vector, and whether that is up to date."""
@@ -264,6 +271,11 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             return msgspec.json.decode(source.get(self.stamp_name, b"{}"), type=_Stamp)
         except msgspec.ValidationError:
             return _Stamp()
+
+
+def text_part(digest: str) -> str:
+    """The part of a stamp's hash that depends on the text alone."""
+    return digest.partition("-")[2]
 
 
 def positions_from(stored: str) -> Positions:

@@ -10,6 +10,7 @@ from splade_os.index.mapping import catalog, schema
 from splade_os.index.mapping import snapshot as snapshots
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.snapshot import FieldSnapshot, no_such_field
+from splade_os.index.mapping.unmapped import require_no_unmapped_vectors
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,8 @@ class FieldWatcher:
         # A `_meta` that was overwritten changes nothing, but another index must say which model it holds.
         is_unknown = has_moved and not snapshot.foreign and not catalog.searched_field(indexes, snapshot.field.name)
         if is_unknown or len(self._lacking(indexes)) == len(indexes):
+            for index in indexes:
+                require_no_unmapped_vectors(cluster, index, snapshot.field.name)
             raise no_such_field(indexes, snapshot.name, snapshot.field.name)
         self._indexes = indexes
         self._expects_vectors |= has_moved

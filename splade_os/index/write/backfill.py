@@ -10,15 +10,19 @@ from typing import Any
 
 from splade_os.cluster.bulk.batch import Change, Write
 from splade_os.cluster.responses import Source, StoredDocument
-from splade_os.errors import InputError
+from splade_os.errors import InputError, UnmappedVectorsError
 from splade_os.formats.outcomes import Outcome, Status
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.setup import choices, installation
+from splade_os.index.mapping.setup.inheritance import inherit
 from splade_os.index.mapping.snapshot import FieldSnapshot
+from splade_os.index.mapping.unmapped import require_no_unmapped_vectors
 from splade_os.index.mapping.vector_field import VectorField
+from splade_os.index.write import checkpoints
 from splade_os.index.write.context import WriteContext
 from splade_os.index.write.guards.preflight import check_can_map
 from splade_os.index.write.guards.rewrites import Rewriter
+from splade_os.index.write.reuse import LOOKUP_BYTES, LOOKUP_DOCUMENTS, Wanted
 from splade_os.index.write.rounds import ScanRounds, address_of, rewrite_of
 from splade_os.streams import chunks
 from splade_os.vectors import Vector
@@ -31,6 +35,7 @@ _POLL_SECONDS = 0.5
 @dataclass(slots=True)
 class _Outdated:
     address: dict[str, Any]
+    seq_no: int
     text_to_encode: str
     size: int
     known_vectors: dict[str, Vector]
@@ -50,7 +55,7 @@ class Backfill:
         cluster = self._context.cluster
         indexes = catalog.read_indexes(cluster, self._context.index)
         catalog.stored_field(indexes, self._snapshot.field.name)
-        rewriters = self._rounds.check(indexes)
+        rewriters = self._with_mapped_vectors(self._rounds.check(indexes), is_first=True)
         installation.check_text_fields(cluster, self._snapshot, indexes)
         self._snapshot = installation.decided(cluster, self._snapshot)
         installation.check(cluster, self._snapshot, [rewriter.index for rewriter in rewriters])
@@ -61,17 +66,23 @@ class Backfill:
     def install(self) -> FieldSnapshot:
         """Add the field to the mappings."""
         self._prepare()
+        if self._context.source:
+            inherit(self._context.cluster, self._snapshot, self._context.source.snapshot)
+            self._prepare()
         return self._snapshot
 
-    def run(self) -> FieldSnapshot:
-        """Scan until a round finds nothing to do."""
+    def run(self, is_whole: bool) -> FieldSnapshot:
+        """Scan until a round finds nothing to do. `is_whole` says that the scan leaves no document out."""
         self._rounds.until_quiet(self._round)
+        if is_whole:
+            self._save_checkpoints()
         return self._snapshot
 
-    def follow(self, stop: threading.Event, calibrate: Callable[[FieldSnapshot], None]) -> None:
+    def follow(self, stop: threading.Event, calibrate: Callable[[FieldSnapshot], None], is_whole: bool) -> None:
         """Scan until `stop` is set. If no field was named, move to the index's default field when that changes.
 
-        `calibrate` is called after the first round, and again each time the number of writes has doubled.
+        `calibrate` is called after the first round, and again each time the number of writes has doubled. If the scan
+        `is_whole`, it starts from any checkpoint and stores its own.
         """
         snapshot = self._snapshot
         default = catalog.default_field_name(snapshot.indexes, snapshot.field.name)
@@ -80,16 +91,38 @@ class Backfill:
         while not stop.is_set():
             submitted = 0
             with self._rounds.riding_out_outages():
-                submitted = self._round()
+                submitted = self._round(resumes=is_whole)
+                if is_whole:
+                    self._save_checkpoints()
                 if self._context.report.written >= next_calibration:
                     next_calibration = 2 * self._context.report.written + 1
                     calibrate(self._snapshot)
             if not submitted:
                 stop.wait(_POLL_SECONDS)
 
-    def _round(self) -> int:
+    def _round(self, resumes: bool = False) -> int:
         rewriters = self._prepare()
+        for scanner, index, details in self._rounds.scanners() if resumes else ():
+            if not scanner.has_begun:
+                checkpoints.resume(scanner, index, details, self._snapshot.field, self._context.slice)
         return self._rounds.round(rewriters, self._changes)
+
+    def _save_checkpoints(self) -> None:
+        for each in self._rounds.scanners():
+            checkpoints.save(self._context.cluster, *each, self._snapshot.field, self._context.slice)
+
+    def _with_mapped_vectors(self, rewriters: list[Rewriter], is_first: bool = False) -> list[Rewriter]:
+        """A follower outlives an alias that was moved to such an index, as that may be undone."""
+        field, usable = self._snapshot.field, []
+        for rewriter in rewriters:
+            try:
+                require_no_unmapped_vectors(self._context.cluster, rewriter.index, field.name, bool(field.passages))
+                usable.append(rewriter)
+            except UnmappedVectorsError as error:
+                if is_first and len(rewriters) == 1:
+                    raise
+                self._rounds.pass_over(rewriter.index.name, error)
+        return usable
 
     def _prepare(self) -> list[Rewriter]:
         """Every index is checked before any is mapped, and mapped before it is written to."""
@@ -97,6 +130,7 @@ class Backfill:
         rewriters = self._rounds.check(indexes)
         if self._follows_default:
             self._move_to_default(indexes)
+        rewriters = self._with_mapped_vectors(rewriters)
         catalog.stored_field(indexes, self._snapshot.field.name)
         passed_over = {index.name for index in indexes} - {rewriter.index.name for rewriter in rewriters}
         self._snapshot = installation.install_in(self._context.cluster, self._snapshot, indexes, passed_over)
@@ -109,19 +143,21 @@ class Backfill:
         after = replace(before, opening=replace(before.opening, field=None)).updated(indexes)
         if (after.field.name, after.field.signature) != (before.field.name, before.field.signature):
             log.info("The default field of %s is now %r. Filling that from now on.", after.name, after.field.name)
-            self._snapshot = after
+            # The source holds vectors of the field that is left.
+            self._snapshot, self._context.source = after, None
             self._rounds.start_over()
 
     def _changes(self, rewriter: Rewriter, documents: Iterator[StoredDocument]) -> Iterator[Change]:
         documents = self._deciding(documents)
         field = self._snapshot.field
-        for outdated, encoded in self._snapshot.field_encoder.stream(self._outdated(field, documents)):
+        pending = self._with_reused(field, self._outdated(field, documents))
+        for outdated, encoded in self._snapshot.field_encoder.stream(pending, self._context.report.activity):
             # A round can take days, in which the field may be switched or removed, or the index made unsafe.
             if self._rounds.is_check_due:
                 self._prepare()
             text = outdated.text_to_encode
             entries = field.entries(text, encoded) if text else {}
-            plan = partial(_plan, rewriter, field, text, entries)
+            plan = partial(_plan, rewriter, field, text, entries, outdated.seq_no if self._rounds.delay else None)
             yield rewrite_of(outdated.address, outdated.size + sum(map(len, entries.values())), plan)
 
     def _deciding(self, documents: Iterator[StoredDocument]) -> Iterator[StoredDocument]:
@@ -139,6 +175,16 @@ class Backfill:
             list(self._outdated(field, iter(first)))
         return documents
 
+    def _with_reused(self, field: VectorField, outdated: Iterator[_Outdated]) -> Iterator[_Outdated]:
+        if (source := self._context.source) is None:
+            yield from outdated
+            return
+        for chunk in chunks(outdated, LOOKUP_DOCUMENTS, LOOKUP_BYTES, lambda each: each.size):
+            wanted = [Wanted(each.address["_id"], each.address.get("_routing"), each.text_to_encode) for each in chunk]
+            for each, known in zip(chunk, source.known_vectors(field, wanted), strict=True):
+                each.known_vectors |= known
+            yield from chunk
+
     def _outdated(self, field: VectorField, documents: Iterator[StoredDocument]) -> Iterator[_Outdated]:
         for stored in documents:
             try:
@@ -147,18 +193,28 @@ class Backfill:
                 self._context.report.add(Outcome("failed", address_of(stored), str(error)))
                 continue
             if field.state(stored.source, text) in ("stale", "missing"):
-                yield _Outdated(address_of(stored), text, stored.size, field.known_vectors(stored.source))
+                yield _Outdated(
+                    address_of(stored), stored.seq_no, text, stored.size, field.known_vectors(stored.source)
+                )
             else:
                 self._rounds.count_unchanged()
 
 
 def _plan(
-    rewriter: Rewriter, field: VectorField, text: str, entries: Source, stored: StoredDocument | None
+    rewriter: Rewriter,
+    field: VectorField,
+    text: str,
+    entries: Source,
+    seq_no: int | None,
+    stored: StoredDocument | None,
 ) -> Write | Status:
+    """With a `seq_no`, a document that has been written since is left for a later round, whatever its text."""
     if stored is None or field.hash(field.text(stored.source)) != field.hash(text):
         return "skipped"
     if field.state(stored.source, text) in ("current", "no_text"):
         return "unchanged"
+    if seq_no not in (None, stored.seq_no):
+        return "skipped"
     if not bytes(stored.source.get(field.name, b"null")).startswith((b"{", b"null")):
         raise InputError(f"The document has a value of its own in {field.name!r}. Choose another --field.")
     if (

@@ -14,6 +14,7 @@ from splade_os.formats.slices import Slice
 from splade_os.index.mapping.catalog import IndexDetails, IndexMapping
 from splade_os.index.write.guards.rewrites import Rewriter, Versioning, check_rewritable
 from splade_os.index.write.guards.version_guard import VersionGuard
+from splade_os.index.write.reuse import VectorSource
 
 
 @dataclass
@@ -27,6 +28,8 @@ class WriteContext:
     slice: Slice = dataclasses.field(default_factory=Slice)
     versioning: Versioning = "keep"
     dry_run: bool = False
+    # Where vectors are taken from before any is encoded.
+    source: VectorSource | None = None
 
     def __post_init__(self) -> None:
         if self.versioning not in ("keep", "internal"):

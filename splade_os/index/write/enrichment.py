@@ -11,13 +11,13 @@ from splade_os.index.mapping.field_encoder import FieldEncoder, PendingText
 
 
 def enriched(records: Sequence[Record], field_encoder: FieldEncoder) -> list[dict[str, Any]]:
-    """Copies of the records with current vectors. Passages that a record already holds are not encoded again."""
+    """Copies of the records with current vectors. What a record already holds is not encoded again."""
     field = field_encoder.field
 
     def pending(record: Record) -> PendingText:
         if not isinstance(record, Mapping):
             raise InputError(f"A document must be an object with named fields, not {type(record).__name__}.")
-        held = {field.nested_path: msgspec.Raw(to_json(record.get(field.nested_path)))}
+        held = {key: msgspec.Raw(to_json(record[key])) for key in field.keys if key in record}
         return PendingText(field.text_of_record(record), field.known_vectors(held))
 
     return [

@@ -20,21 +20,21 @@ from splade_os.formats.documents import PASSAGES_KEY, Document, Record, to_json
 from splade_os.formats.intake import documents_of
 from splade_os.formats.outcomes import Outcome, Status
 from splade_os.index.mapping import catalog
-from splade_os.index.mapping.setup import installation
 from splade_os.index.mapping import snapshot as snapshots
 from splade_os.index.mapping.names import stamp_name
 from splade_os.index.mapping.schema import read_origin, source_bytes
+from splade_os.index.mapping.setup import installation
+from splade_os.index.mapping.setup.inheritance import inherit
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.mapping.vector_field import Encoded, StoredPassage, VectorField, vectors_in
 from splade_os.index.write.context import WriteContext
+from splade_os.index.write.reuse import LOOKUP_BYTES, LOOKUP_DOCUMENTS, Wanted
 from splade_os.index.write.targets import Target, place_in_stream, write_index
 from splade_os.streams import chunks
-from splade_os.vectors import Pruning, Vector, validate
+from splade_os.vectors import Vector, validate
 
 _HIGHEST_PLAIN_WEIGHT = 10
 _ROLLOVER_SECONDS = 0.5
-_LOOKUP_DOCUMENTS = 200
-_LOOKUP_BYTES = 2 * 2**20
 _decode_source = msgspec.json.Decoder(Source).decode
 
 
@@ -87,9 +87,8 @@ class Ingest:
         self._options = options
         self._on_mapped = on_mapped
         self._keys = KeyReader(snapshot.field_encoder.tokenizer, options.vector_keys)
-        self._prune = Pruning.parse(field.config.prune) if field.config.prune else None
+        self._prune = field.config.pruning
         self._accepted_origin: Any = None
-        self.has_encoded = False
         self._write_index = write_index(context.cluster, context.index)
         self._aim_at(self._write_index.name)
         self._started_empty = context.cluster.count(context.index) == 0
@@ -97,7 +96,9 @@ class Ingest:
     def run(self, records: Iterable[Record]) -> None:
         """Encode and write the records. Each gets one outcome in the job's report."""
         documents = documents_of(records, self._options.id_field, self._context.slice, self._context.report)
-        pending = self._snapshot.field_encoder.stream(self._looked_up(self._parsed(documents)))
+        pending = self._snapshot.field_encoder.stream(
+            self._looked_up(self._parsed(documents)), self._context.report.activity
+        )
         placed = self._in_data_stream(pending) if self._write_index.is_data_stream else self._in_write_index(pending)
         for name, group in groupby(placed, itemgetter(0)):
             if name != self._target.index.name:
@@ -106,7 +107,6 @@ class Ingest:
                 for _, incoming, encoded in group:
                     if time.monotonic() - self._checked_at > snapshots.REREAD_SECONDS:
                         self._check_meta()
-                    self.has_encoded |= bool(incoming.text_to_encode)
                     writer.submit(self._change(incoming, encoded))
             self._check_meta()
 
@@ -119,7 +119,7 @@ class Ingest:
 
     def _in_data_stream(self, pending: Iterable[_Ready]) -> Iterator[tuple[str, _Incoming, Encoded]]:
         context = self._context
-        for chunk in chunks(pending, _LOOKUP_DOCUMENTS, _LOOKUP_BYTES, lambda ready: ready[0].size):
+        for chunk in chunks(pending, LOOKUP_DOCUMENTS, LOOKUP_BYTES, lambda ready: ready[0].size):
             bare = [(each.document, source_bytes(self._field.without(each.source))) for each, _ in chunk]
             for (incoming, encoded), place in zip(
                 chunk, place_in_stream(context.cluster, context.index, bare), strict=True
@@ -136,6 +136,9 @@ class Ingest:
         if not (others := {index.name for index in indexes}) >= {name}:
             raise IndexGoneError(REPLACED.format(self._context.index))
         self._snapshot = installation.install_in(cluster, self._snapshot, indexes, others - {name})
+        if source := self._context.source:
+            inherit(cluster, self._snapshot, source.snapshot)
+            self._snapshot = replace(self._snapshot, indexes=catalog.read_indexes(cluster, self._context.index))
         self._on_mapped(self._snapshot)
         (index,) = (index for index in self._snapshot.indexes if index.name == name)
         self._target = Target(self._context, index, self._field.scored_name, self._write_index.rolls_over)
@@ -197,7 +200,7 @@ class Ingest:
 
     def _looked_up(self, documents: Iterable[_Incoming]) -> Iterator[_Incoming]:
         """Borrow the stored vector wherever the text is the same."""
-        for chunk in chunks(documents, _LOOKUP_DOCUMENTS, _LOOKUP_BYTES, lambda incoming: incoming.size):
+        for chunk in chunks(documents, LOOKUP_DOCUMENTS, LOOKUP_BYTES, lambda incoming: incoming.size):
             wanted = [incoming for incoming in chunk if incoming.text_to_encode]
             addresses = [incoming.document for incoming in wanted]
             found = self._context.cluster.retrying(partial(fetch, self._target.destination, addresses))
@@ -208,6 +211,10 @@ class Ingest:
                     incoming.text_to_encode = ""
                 elif stored:
                     incoming.known_vectors |= self._field.known_vectors(stored.source)
+            if source := self._context.source:
+                asked = [Wanted(each.document.id, each.document.routing, each.text_to_encode) for each in wanted]
+                for incoming, known in zip(wanted, source.known_vectors(self._field, asked), strict=True):
+                    incoming.known_vectors |= known
             yield from chunk
 
     def _change(self, incoming: _Incoming, encoded: Encoded) -> Change:

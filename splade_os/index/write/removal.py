@@ -95,6 +95,7 @@ def _forget(field: str, meta: Meta) -> None:
     meta.fields.pop(field, None)
     meta.plans = [plan for plan in meta.plans if plan.field != field]
     meta.scales = [scale for scale in meta.scales if scale.field.partition(":")[0] != field]
+    meta.checkpoints = [each for each in meta.checkpoints if each.field.partition(":")[0] != field]
     meta.removed = sorted({*meta.removed, field})
     if meta.default == field:
         meta.default = None

@@ -12,7 +12,7 @@ from splade_os.cluster.bulk.batch import Change, Write
 from splade_os.cluster.bulk.destination import REPLACED, Destination
 from splade_os.cluster.responses import StoredDocument
 from splade_os.cluster.scan import Scanner
-from splade_os.errors import ClusterError, IndexGoneError, IndexStateError, WriteBlockedError
+from splade_os.errors import ClusterError, IndexGoneError, IndexStateError, SpladeError, WriteBlockedError
 from splade_os.formats.outcomes import Outcome, Status
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping import snapshot as snapshots
@@ -49,9 +49,12 @@ class ScanRounds:
         context: The job.
         filters: Scan only the documents that match these clauses.
         is_follower: Pass over an index that is closed, read-only, down or deleted, instead of stopping.
+        delay: Leave a document alone for this many seconds after it was written.
     """
 
-    def __init__(self, context: WriteContext, filters: Iterable[dict[str, Any]] = (), is_follower: bool = False):
+    def __init__(
+        self, context: WriteContext, filters: Iterable[dict[str, Any]] = (), is_follower: bool = False, delay: float = 0
+    ):
         self._context = context
         self._filters = list(filters)
         self._is_follower = is_follower
@@ -59,6 +62,11 @@ class ScanRounds:
         self._checked_at = time.monotonic()
         self._warnings: dict[str, str] = {}
         self._rounds = 0
+        self.delay = delay
+        # For `lag`: the job's own writes before this round, how many of them it has read back, and its open documents.
+        self._written_before = self._read_back = context.report.written
+        self._taken = 0
+        self._outcomes_before = context.report.read
 
     def __enter__(self) -> "ScanRounds":
         return self
@@ -96,11 +104,12 @@ class ScanRounds:
 
     def round(self, rewriters: list[Rewriter], changes: Changes) -> int:
         """Write what `changes` makes of each index's new documents. Returns how many needed a change."""
-        submitted = 0
+        submitted, self._written_before = 0, self._context.report.written
         for name in [rewriter.index.name for rewriter in rewriters]:
             with self.riding_out_outages(name):
                 submitted += self._scan(name, changes)
         self._rounds += 1
+        self._read_back = self._written_before
         return submitted
 
     def until_quiet(self, one_round: Callable[[], int]) -> None:
@@ -119,6 +128,34 @@ class ScanRounds:
         # Later rounds meet our own writes, which are counted already.
         if self._rounds == 0:
             self._context.report.add(Outcome("unchanged"))
+        else:
+            self._taken -= 1
+            self._read_back = min(self._read_back + 1, self._written_before)
+
+    def scanners(self) -> list[tuple[Scanner, IndexMapping, IndexDetails]]:
+        """The scanner of each index that takes writes."""
+        return [(it.scanner, it.index, it.details) for it in self._indexes.values() if it.scanner and it.rewriter]
+
+    def lag(self) -> tuple[int, float] | None:
+        """How many documents wait, and the time before which no write does. It may be called from any thread.
+
+        None until the indexes have been checked.
+        """
+        now, report, known = time.time(), self._context.report, list(self._indexes.values())
+        scanners = [each.scanner for each in known if each.scanner and not each.details.is_closed]
+        backlogs = [scanner.backlog() for scanner in scanners]
+        is_open = self._taken - (report.read - self._outcomes_before)
+        waiting = max(0, sum(backlogs) - (report.written - self._read_back)) + max(0, is_open)
+        behind = [
+            each.current_until for each, backlog in zip(scanners, backlogs, strict=True) if backlog or is_open > 0
+        ]
+        return (waiting, min(behind, default=now) if waiting else now) if known else None
+
+    def pass_over(self, index: str, error: SpladeError) -> None:
+        """Warn that a follower cannot write to this index for now. Any other job stops with the error."""
+        if not self._is_follower:
+            raise error
+        self._warn(index, error)
 
     @contextmanager
     def riding_out_outages(self, index: str = "") -> Iterator[None]:
@@ -140,19 +177,27 @@ class ScanRounds:
             return 0
         try:
             with self._context.writer(scanned.destination, self._will_resume) as writer:
-                for change in changes(scanned.rewriter, scanner.changes()):
+                for change in changes(scanned.rewriter, self._counted(scanner.changes())):
                     # `changes` repeats the checks now and then, which may have ended this scan.
                     if not self._is_writable(scanned) or scanned.scanner is not scanner:
                         return submitted
                     writer.submit(change)
                     submitted += 1
+            scanner.commit()
         finally:
+            scanner.abandon()
+            self._taken, self._outcomes_before = 0, self._context.report.read
             if not self._is_writable(scanned):
                 scanned.destination.release()
-        scanner.commit()
         if self._warnings.pop(name, None):
             log.info("Following %s again.", name)
         return submitted
+
+    def _counted(self, documents: Iterator[StoredDocument]) -> Iterator[StoredDocument]:
+        for document in documents:
+            self._taken += 1
+            self._context.report.activity.scanned += 1
+            yield document
 
     def _is_writable(self, scanned: _Scanned) -> bool:
         return self._indexes.get(scanned.index.name) is scanned and scanned.rewriter is not None
@@ -194,7 +239,9 @@ class ScanRounds:
 
     def _scanner(self, scanned: _Scanned) -> Scanner:
         context, filters = self._context, scanned.details.alias_filters + self._filters
-        return Scanner(context.cluster, scanned.index.name, scanned.details.settings, filters, context.slice)
+        return Scanner(
+            context.cluster, scanned.index.name, scanned.details.settings, filters, context.slice, delay=self.delay
+        )
 
     def _check_all_again(self) -> None:
         self._checked_at = time.monotonic()

@@ -28,7 +28,9 @@ def write_vectors(
     lines: list[bytes] = []
     pending = _not_written(_with_text(documents, origin, report), blocks, report)
     field_encoder = FieldEncoder(origin.field(), lambda: encoder)
-    for item, encoded in _as_queries(encoder, pending) if origin.queries else field_encoder.stream(pending):
+    for item, encoded in (
+        _as_queries(encoder, pending, report) if origin.queries else field_encoder.stream(pending, report.activity)
+    ):
         lines.append(item.start + b"," + to_json(vector_file_entries(encoded))[1:-1] + b"," + item.rest)
         if item.ends_block:
             blocks.write(item.ends_block, b"".join(lines))
@@ -75,6 +77,7 @@ def _not_written(lines: Iterable[_Line], blocks: Blocks, report: Report) -> Iter
             yield from block
 
 
-def _as_queries(encoder: SpladeEncoder, lines: Iterable[_Line]) -> Iterator[tuple[_Line, Vector]]:
+def _as_queries(encoder: SpladeEncoder, lines: Iterable[_Line], report: Report) -> Iterator[tuple[_Line, Vector]]:
     for chunk in chunks(lines, 1024):
+        report.activity.encoded += len(chunk)
         yield from zip(chunk, encoder.encode_queries(line.text_to_encode for line in chunk), strict=True)

@@ -10,12 +10,13 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError, InputError
 from splade_os.formats.documents import Record, require_text_fields
 from splade_os.index.mapping import catalog, schema
-from splade_os.index.mapping.setup import choices
 from splade_os.index.mapping.catalog import IndexMapping
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.names import check_field_name, hidden_name
-from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
+from splade_os.index.mapping.setup import choices
 from splade_os.index.mapping.setup.source_fields import source_fields
+from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
+from splade_os.index.mapping.unmapped import require_no_unmapped_vectors
 from splade_os.index.sampling import sample
 
 
@@ -71,6 +72,7 @@ def check(cluster: Cluster, snapshot: FieldSnapshot, indexes: list[IndexMapping]
     snapshot.require_not_removed(indexes)
     catalog.stored_field(indexes, field.name)
     for index in indexes:
+        require_no_unmapped_vectors(cluster, index, field.name, bool(field.passages))
         catalog.check_can_hold(cluster, index, field)
         if field.passages and not index.maps(field):
             details = catalog.read_details(cluster, index.name, snapshot.name)

@@ -14,8 +14,8 @@ from splade_os.formats.documents import ENCODING_KEY, Record, field_names, requi
 from splade_os.formats.text.fields import field_weights, normalised_fields
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexMapping
-from splade_os.index.mapping.setup.choices import requested
 from splade_os.index.mapping.schema import Origin, read_origin
+from splade_os.index.mapping.setup.choices import requested
 from splade_os.index.mapping.setup.source_fields import in_source
 from splade_os.index.mapping.vector_field import VectorField
 
@@ -30,6 +30,7 @@ def resolve_field(
     settings: Mapping[str, Any],
     runtime: Runtime,
     origin: Origin | None = None,
+    source: VectorField | None = None,
 ) -> VectorField:
     """The vector field that a job is to write. What is recorded fills in the options that were left out.
 
@@ -42,13 +43,15 @@ def resolve_field(
         settings: What the user gave of `passages`, `strip_html` and the keywords of `SpladeEncoder.from_pretrained`.
         runtime: Where to load the model, if it has to be loaded.
         origin: What a vector file records, if the job reads one.
+        source: The field that `--from` names. A new field is like it, but for the options that were given.
     """
+    field = field or (source.name if source else None)
     field = catalog.stored_name(indexes, field) if field else catalog.default_field_name(indexes)
     stored = catalog.stored_field(indexes, field)
     in_file = origin.field(field) if origin else None
     if stored and in_file:
         stored.require_same_vectors(in_file, name)
-    recorded = stored.settled_by(in_file) if stored else in_file
+    recorded = stored.settled_by(in_file or source) if stored else in_file or source
     settings = dict(settings)
     wishes = settings.pop("passages", None), settings.pop("strip_html", None)
     paths, searched_as = in_source(indexes, text_fields)
@@ -62,6 +65,8 @@ def resolve_field(
     is_as_recorded = not text_fields or normalised_fields(text_fields) == recorded.weighted_fields
     resolved = replace(recorded, name=field, config=config, **{} if is_as_recorded else {"weighted_fields": paths})
     resolved = requested(resolved, recorded, *wishes)
+    if recorded is source:
+        return resolved if is_as_recorded else replace(resolved, searched_as=searched_as)
     recorded.require_same_vectors(resolved, name if stored else "the vector file")
     for option in sorted(settings.keys() & {"query_mode", "query_model", "idf"}) if stored else ():
         if getattr(recorded.config, option) != getattr(config, option):
@@ -82,6 +87,7 @@ def resolve_field_of_records(
     text_fields: Sequence[str],
     settings: Mapping[str, Any],
     runtime: Runtime,
+    source: VectorField | None = None,
 ) -> VectorField:
     """`resolve_field` for a job that starts with these `records`. They must have the text fields and `id_field`."""
     found, has_vectors = field_names(records), isinstance(records[0].get("vector"), dict)
@@ -104,6 +110,7 @@ def resolve_field_of_records(
         settings=settings,
         runtime=runtime,
         origin=read_origin(records[0][ENCODING_KEY]) if ENCODING_KEY in records[0] else None,
+        source=source,
     )
     if not has_vectors and not found & set(resolved.text_fields):
         require_text_fields(resolved.text_fields, found)

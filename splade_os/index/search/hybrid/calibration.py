@@ -119,7 +119,7 @@ class Calibration:
 
 def _purpose(snapshot: FieldSnapshot, query_mode: str | None, own: Clause | None) -> tuple[str, str, str]:
     field = snapshot.field
-    return f"{field.name}:{field.signature}", query_mode or field.config.query_mode, own_query.shape(own) if own else ""
+    return field.label, query_mode or field.config.query_mode, own_query.shape(own) if own else ""
 
 
 def _count(cluster: Cluster, snapshot: FieldSnapshot) -> int:
