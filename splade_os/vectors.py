@@ -1,11 +1,8 @@
-"""Term-weight maps: validating, escaping, pruning and scoring."""
+"""Term-weight maps: validating, escaping and scoring."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import accumulate
 from numbers import Real
 from operator import itemgetter
 from typing import Annotated, Any, cast
@@ -97,45 +94,3 @@ def with_weighted_field(document: Vector, field: Vector, weight: float) -> Vecto
 def heaviest(vector: Mapping[str, float], count: int | None = None) -> Vector:
     """The `count` heaviest terms, heaviest first."""
     return dict(sorted(vector.items(), key=itemgetter(1), reverse=True)[:count])
-
-
-_PRUNE_KINDS = ("top_k", "max_ratio", "abs_value", "alpha_mass")
-
-
-@dataclass(frozen=True)
-class Pruning:
-    """A rule that drops a vector's light terms. Call it with the vector."""
-
-    kind: str
-    value: float
-
-    @classmethod
-    def parse(cls, text: str) -> "Pruning":
-        """Read `top_k:N`, `max_ratio:X`, `abs_value:X` or `alpha_mass:X`, in any letter case."""
-        name, _, number = text.partition(":")
-        kind = name.strip().lower()
-        try:
-            value = float(number)
-        except ValueError:
-            value = math.nan
-        limit = 1 if kind in ("max_ratio", "alpha_mass") else MAX_WEIGHT
-        if kind not in _PRUNE_KINDS or not 0 < value <= limit or (kind == "top_k" and not value.is_integer()):
-            raise InputError(
-                f"Cannot prune by {text!r}. Use top_k:N (a whole number), abs_value:X (above 0), "
-                "max_ratio:X or alpha_mass:X (above 0, at most 1)."
-            )
-        return cls(kind, value)
-
-    def __str__(self) -> str:
-        return f"{self.kind}:{self.value:.12g}"
-
-    def __call__(self, vector: Vector) -> Vector:
-        if not vector:
-            return vector
-        if self.kind == "top_k":
-            return heaviest(vector, int(self.value))
-        if self.kind == "alpha_mass":
-            mass = list(accumulate(sorted(vector.values(), reverse=True)))
-            return heaviest(vector, bisect_left(mass, self.value * mass[-1]) + 1)
-        floor = self.value * (max(vector.values()) if self.kind == "max_ratio" else 1)
-        return {token: weight for token, weight in vector.items() if weight >= floor}

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from splade_os.errors import InputError
-from splade_os.vectors import Pruning, escape, unescape, validate
+from splade_os.pruning import Pruning
+from splade_os.vectors import escape, unescape, validate
 
 tokens = st.text(min_size=1).filter(lambda token: "%2E" not in token) | st.text("._%2e#", min_size=1)
 vectors = st.dictionaries(tokens, st.floats(0.001, 10), min_size=1)

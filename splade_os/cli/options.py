@@ -110,7 +110,7 @@ _ENCODER: dict[str, dict[str, Any]] = {
     "truncate": {"is_flag": True, "help": "Encode only a document's first window."},
     "prune": {
         "metavar": "KIND:VALUE",
-        "help": "top_k:N, max_ratio:X, abs_value:X, alpha_mass:X or none. [default: as the model's publisher does]",
+        "help": "frequent:X, top_k:N, max_ratio:X, abs_value:X, alpha_mass:X or none. [default: as the publisher does]",
     },
     "pooling": {"type": click.Choice(["max", "sum"]), "help": "For checkpoints that do not record it."},
     "activation": {"type": click.Choice(["relu", "log1p_relu"]), "help": "For checkpoints that do not record it."},

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from splade_os.encoding.checkpoint.files import digest
-from splade_os.vectors import Pruning
+from splade_os.pruning import FREQUENT, Pruning, Thresholds, rules_in
 
 DEFAULT_MODEL = "opensearch-project/opensearch-neural-sparse-encoding-doc-v3-distill"
 
@@ -52,6 +52,7 @@ class EncoderConfig(msgspec.Struct, frozen=True):
     idf: str | None = None
     # A record of format 1 may lack them. It was made with these defaults, so they must never change.
     windows: Windows = Windows()
+    thresholds: Thresholds | None = None
 
     @property
     def has_usual_windows(self) -> bool:
@@ -59,9 +60,14 @@ class EncoderConfig(msgspec.Struct, frozen=True):
         return self.windows == Windows()
 
     @property
-    def pruning(self) -> Pruning | None:
-        """The rule that `prune` names."""
-        return Pruning.parse(self.prune) if self.prune else None
+    def rules(self) -> list[Pruning]:
+        """The rules of pruning that `prune` names."""
+        return rules_in(self.prune, self.thresholds)
+
+    @property
+    def lacks_thresholds(self) -> bool:
+        """Whether it prunes by frequency, and its documents are still to be sampled for that."""
+        return self.thresholds is None and FREQUENT in (self.prune or "")
 
     def document_settings(self) -> dict[str, object]:
         """What a document's vector depends on. Location, precision, device and back end are not in it."""
@@ -73,7 +79,7 @@ class EncoderConfig(msgspec.Struct, frozen=True):
             "truncate": self.truncate,
             "prune": self.prune,
             "windows": self.windows,
-        }
+        } | ({"the table of thresholds": self.thresholds.digest} if self.thresholds else {})
 
     def options(self, overrides: dict[str, Any]) -> dict[str, Any]:
         """The arguments of `from_pretrained` that load this encoder again.
@@ -82,7 +88,7 @@ class EncoderConfig(msgspec.Struct, frozen=True):
             overrides: Arguments that replace the stored ones.
         """
         stored = msgspec.structs.asdict(self) | {"model": self.model.name, "query_model": None}
-        del stored["windows"]
+        del stored["windows"], stored["thresholds"]
         stored["prune"] = self.prune or NO_PRUNING
         if overrides.get("model", self.model.name) == self.model.name:
             stored["revision"] = self.model.revision
@@ -100,9 +106,9 @@ class EncoderConfig(msgspec.Struct, frozen=True):
         return digest(msgspec.to_builtins(settings))
 
     def differences(self, other: "EncoderConfig") -> list[str]:
-        """How `other` would encode documents differently, in words."""
+        """How `other` would encode documents differently, in words. Thresholds that either lacks are no difference."""
         ours, theirs = self.document_settings(), other.document_settings()
-        changed = [key for key in ours if ours[key] != theirs[key]]
+        changed = [key for key in ours if ours[key] != theirs.get(key, ours[key])]
         ours["model"] = f"{self.model.name} ({ours['model']})"
         theirs["model"] = f"{other.model.name} ({theirs['model']})"
         return [f"{key} is {ours[key]}, not {theirs[key]}" for key in changed]

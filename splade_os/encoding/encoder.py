@@ -20,8 +20,9 @@ from splade_os.encoding.runtime import Runtime
 from splade_os.errors import InputError, ModelError
 from splade_os.forks import delay_forks
 from splade_os.formats.text.fields import WeightedText
+from splade_os.pruning import Thresholds, pruned, rules_in
 from splade_os.streams import chunks, overlapped
-from splade_os.vectors import Pruning, Vector, with_weighted_field
+from splade_os.vectors import Vector, with_weighted_field
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -52,7 +53,7 @@ class SpladeEncoder:
         self.document_model = documents
         self.query_model = queries
         self.idf_file = idf_file
-        self._prune = config.pruning
+        self._rules = config.rules
         self.prunes_by_default = False
         self._reported_unknown = False
 
@@ -82,8 +83,9 @@ class SpladeEncoder:
             model: A hub id or a folder. By default OpenSearch's doc-v3-distill.
             max_length: Tokens in a window. By default 256, or the model's limit if that is lower.
             truncate: Encode only a text's first window. By default all its windows are encoded and pooled.
-            prune: Drop a document's light terms: `top_k:N`, `max_ratio:X`, `abs_value:X`, `alpha_mass:X` or
-                `none`. By default nothing is dropped, but doc-v3-distill uses its publisher's `max_ratio:0.1`.
+            prune: Drop a document's light terms: `frequent:X`, `top_k:N`, `max_ratio:X`, `abs_value:X`,
+                `alpha_mass:X` or `none`.
+                By default nothing is dropped, but doc-v3-distill uses its publisher's `max_ratio:0.1`.
             query_mode: `expand` runs the model on a query. `terms` gives each of its tokens the weight 1, and `idf`
                 the weight in a table. By default the checkpoint decides.
             query_model: A separate checkpoint for queries, with the same vocabulary.
@@ -164,13 +166,25 @@ class SpladeEncoder:
             queries = Model(read_checkpoint(other.name, other.revision).queries, runtime, other)
         return cls(config, documents, queries, Path(config.idf) if config.idf else checkpoint.idf_file)
 
-    def with_pruning(self, prune: str | None) -> "SpladeEncoder":
+    def with_pruning(self, prune: str | None, sample: Iterable[str] = ()) -> "SpladeEncoder":
         """Return an encoder that shares this one's model, and prunes by another rule.
 
         Args:
             prune: A rule as `from_pretrained` takes it, or None to drop nothing.
+            sample: For `frequent:X`, about 1,000 random documents. An index takes its own sample if there is none.
         """
-        config = msgspec.structs.replace(self.config, prune=_pruning_rule(prune))
+        config = msgspec.structs.replace(self.config, prune=_pruning_rule(prune), thresholds=None)
+        if config.lacks_thresholds and (texts := list(_strings(sample))):
+            vectors = (pruned(each, config.rules[:-1]) for each in self.with_pruning(None).encode_documents(texts))
+            config = msgspec.structs.replace(config, thresholds=Thresholds.of(list(vectors)))
+        return self.with_config(config)
+
+    def with_config(self, config: EncoderConfig) -> "SpladeEncoder":
+        """Return an encoder that shares this one's model, with other settings.
+
+        Args:
+            config: A `config` that names the same models.
+        """
         return SpladeEncoder(config, self.document_model, self.query_model, self.idf_file)
 
     def prepare(self) -> None:
@@ -289,7 +303,7 @@ class SpladeEncoder:
         for at, text, weight in parts:
             vectors[at] = with_weighted_field(vectors[at], part_vectors[text], weight)
         del vectors[len(texts) :]
-        return [self._prune(vector) for vector in vectors] if self._prune else vectors
+        return [pruned(vector, self._rules) for vector in vectors]
 
     def _truncated(self, texts: list[list[int]]) -> list[list[int]]:
         room = self.document_model.tokenizer.room(self.config.max_length)
@@ -324,7 +338,7 @@ class SpladeEncoder:
 
 
 def _pruning_rule(text: str | None) -> str | None:
-    return None if not text or text.strip().lower() == NO_PRUNING else str(Pruning.parse(text))
+    return None if not text or text.strip().lower() == NO_PRUNING else ",".join(map(str, rules_in(text)))
 
 
 def _with_head(checkpoint: Checkpoint, pooling: str | None, activation: str | None) -> Checkpoint:

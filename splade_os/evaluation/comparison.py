@@ -18,7 +18,6 @@ from splade_os.evaluation.own_documents import own_documents
 from splade_os.formats.judgments import Qrels, Run, judged_queries
 from splade_os.index.documents import sampled_documents
 from splade_os.index.queries import Clause, Filter
-from splade_os.index.search import plans
 from splade_os.index.search.hybrid.own_query import has_placeholder
 from splade_os.index.search.options import MODES, SearchOptions
 from splade_os.index.search.ranking import query_vectors
@@ -170,14 +169,16 @@ def compare(
     ranker = _Ranker(index, queries, search, own)
     runs, scores, extras = {}, {}, {}
     for mode in modes:
-        runs[mode] = ranker.run(mode, max(measure.params.get("cutoff", _DEEPEST) for measure in parsed))
+        runs[mode] = ranker.run(mode, max(map(_depth_of, parsed)))
         if mode == "bm25" and lexical_query and not any(runs[mode].values()):
             raise InputError("The lexical query finds nothing for any query. Check its field names and its filters.")
         scores[mode] = per_query(parsed, qrels, runs[mode])
-        shallow = [measure for measure in parsed if measure.params.get("cutoff", _DEEPEST) <= plans.DEPTH]
-        if mode == "sparse" and index.snapshot.plans and shallow:
-            # The top ten as users get them: a deeper search gives way to the exact one.
-            scores[mode] |= per_query(shallow, qrels, ranker.run(mode, plans.DEPTH))
+        for depth in (
+            sorted({_depth_of(each) for each in parsed})[:-1] if mode == "sparse" and index.snapshot.plans else ()
+        ):
+            # Each depth has its own plan, so each is scored as users get it.
+            shallow = [measure for measure in parsed if _depth_of(measure) == depth]
+            scores[mode] |= per_query(shallow, qrels, ranker.run(mode, depth))
         extras[mode] = ranker.latency(mode) | (ranker.sparsity() if mode == "sparse" else {})
         if cutoff:
             extras[mode]["matches"] = ranker.median_matches(mode)
@@ -186,6 +187,10 @@ def compare(
     scores |= {name: per_query(parsed, qrels, run) for name, run in (other_runs or {}).items()}
     table = pd.concat({name: pd.DataFrame(values) for name, values in scores.items()}, names=["mode", "query"])
     return Comparison(_summary(table, list(scores), extras), table, runs)
+
+
+def _depth_of(measure: Any) -> int:
+    return measure.params.get("cutoff", _DEEPEST)
 
 
 def _check_judged_documents(index: SparseIndex, qrels: Qrels) -> None:
@@ -221,7 +226,7 @@ def _best_weight(ranker: "_Ranker", measure: Any, qrels: Qrels) -> float:
     """Among equals, the nearest to the default."""
 
     def mean_score(weight: float) -> float:
-        run = ranker.run("hybrid", measure.params.get("cutoff", _DEEPEST), weight)
+        run = ranker.run("hybrid", _depth_of(measure), weight)
         return fmean(per_query([measure], {key: qrels[key] for key in run}, run)[str(measure)].values())
 
     return max(sorted(_WEIGHTS, key=lambda weight: abs(weight - SearchOptions.weight)), key=mean_score)

@@ -15,13 +15,14 @@ from splade_os.errors import InputError
 from splade_os.evaluation.comparison import evaluate
 from splade_os.formats.documents import ENCODING_KEY, Record
 from splade_os.formats.judgments import Qrels
-from splade_os.index.documents import all_documents
+from splade_os.index.documents import all_documents, sampled_documents
 from splade_os.index.mapping.names import DEFAULT_FIELD
 from splade_os.index.mapping.schema import Origin
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.index.temporary import temporary_index
 from splade_os.index.write.vector_files import vector_file_entries
-from splade_os.vectors import Pruning, Query
+from splade_os.pruning import FREQUENT, THRESHOLD_SAMPLE, Pruning, Thresholds
+from splade_os.vectors import Query
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def sweep(
         queries: Each query's text or ready vector by id, as from `read_queries`.
             None if the judgments have the texts.
         qrels: The judgments, as from `read_qrels`.
-        levels: Pruning rules, such as `top_k:128` or `max_ratio:0.1`.
+        levels: Pruning rules, such as `frequent:1`, `top_k:128` or `max_ratio:0.1`.
         measures: Names that ir_measures knows. By default nDCG@10, RR@10 and R@100.
         query_mode: `expand`, `terms` or `idf`. By default the index's.
 
@@ -54,6 +55,9 @@ def sweep(
     rows = {}
     for rule in [None, *map(Pruning.parse, levels)]:
         name = str(rule or "as stored")
+        if rule and rule.kind == FREQUENT:
+            sample = sampled_documents(index.cluster, index.snapshot, THRESHOLD_SAMPLE, seed=0)
+            rule = replace(rule, thresholds=Thresholds.of([vector for _, vector in sample]))
         log.info("Measuring %s...", name)
         with _pruned_copy(index, rule) as copy:
             table = evaluate(copy, queries, qrels, modes=["sparse"], measures=measures, query_mode=query_mode)
@@ -66,7 +70,10 @@ def _pruned_copy(index: SparseIndex, rule: Pruning | None) -> AbstractContextMan
         raise InputError(f"A sweep needs one vector for each document, but {foreign.name!r} has one for each chunk.")
     cluster, field, name = index.cluster.for_job(), index.field, f"splade-os-sweep-{uuid.uuid4().hex[:8]}"
     unpruned = msgspec.structs.replace(
-        field, name=DEFAULT_FIELD, undecided=[], config=msgspec.structs.replace(field.config, prune=None)
+        field,
+        name=DEFAULT_FIELD,
+        undecided=[],
+        config=msgspec.structs.replace(field.config, prune=None, thresholds=None),
     )
     origin = msgspec.to_builtins(Origin.of(unpruned))
 

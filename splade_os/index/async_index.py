@@ -18,6 +18,7 @@ from splade_os.index.search.hits import Hits
 from splade_os.index.search.hybrid.calibration import Calibration
 from splade_os.index.search.options import SearchOptions, takes_search_options
 from splade_os.index.search.ranking import rankings
+from splade_os.index.search.selectivity import Selectivity
 from splade_os.vectors import Query
 
 
@@ -29,6 +30,7 @@ class AsyncSparseIndex:
         self._cluster = cluster
         self._watcher = FieldWatcher(snapshot)
         self._calibration = Calibration()
+        self._selectivity = Selectivity()
         self._is_rereading = False
 
     @classmethod
@@ -133,7 +135,8 @@ class AsyncSparseIndex:
         for part in query_batches(queries, options):
             snapshot = await self._searchable()
             find_factor = partial(self._calibration.factor, self._blocking(), snapshot)
-            batch = SearchBatch(await asyncio.to_thread(rankings, snapshot, part, options, find_factor))
+            find_share = partial(self._selectivity.share, self._blocking(), self.name)
+            batch = SearchBatch(await asyncio.to_thread(rankings, snapshot, part, options, find_factor, find_share))
             while bodies := batch.bodies():
                 try:
                     batch.read(await self._cluster.call(search_call(self.name, bodies, options.url_parameters)))

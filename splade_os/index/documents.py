@@ -18,10 +18,12 @@ def all_documents(cluster: Cluster, snapshot: FieldSnapshot) -> Iterator[StoredD
         yield from Scanner(cluster, index.name, details.settings, details.alias_filters).changes()
 
 
-def sampled_documents(cluster: Cluster, snapshot: FieldSnapshot, size: int) -> list[tuple[StoredDocument, Vector]]:
+def sampled_documents(
+    cluster: Cluster, snapshot: FieldSnapshot, size: int, seed: int | None = None
+) -> list[tuple[StoredDocument, Vector]]:
     """Return the vectors of up to `size` random documents, each with its document. Passages have one each."""
     field = snapshot.field
     wanted = [*field.text_fields, *field.keys]
-    hits = sample(cluster, snapshot.name, size, schema.has_stamp(field.name), source=wanted)
-    hits = hits or sample(cluster, snapshot.name, size, source=wanted)
+    hits = sample(cluster, snapshot.name, size, schema.has_stamp(field.name), source=wanted, seed=seed)
+    hits = hits or sample(cluster, snapshot.name, size, source=wanted, seed=seed)
     return [(hit, vector) for hit in hits for vector in snapshot.stored_vectors(hit.source)]

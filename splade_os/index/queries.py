@@ -90,6 +90,16 @@ def within(nested_path: str, query: Clause) -> Clause:
     return {"nested": nested} if nested_path else query
 
 
+def after_the_query(filters: Sequence[Clause], inner_hits: Clause | None = None) -> dict[str, Any]:
+    """The part of a search body that filters its hits, and not its aggregations. It may also carry inner hits."""
+    if not filters and not inner_hits:
+        return {}
+    # Beside a filter and with no scores, a `should` is never run. Only its inner hits are.
+    clause = {"filter": list(filters) or [{"match_all": {}}]} | ({"should": [inner_hits]} if inner_hits else {})
+    # OpenSearch 3.5 loses most hits under a bare `range` there.
+    return {"post_filter": {"constant_score": {"filter": {"bool": clause}}}}
+
+
 def boosted(query: Clause, factor: float) -> Clause:
     """The query with its scores multiplied."""
     return query if factor == 1 else {"bool": {"must": [query], "boost": factor}}

@@ -18,6 +18,7 @@ from splade_os.index.search.hits import Hits
 from splade_os.index.search.hybrid.calibration import Calibration
 from splade_os.index.search.options import SearchOptions, takes_search_options
 from splade_os.index.search.ranking import Ranking, query_vectors, rankings
+from splade_os.index.search.selectivity import Selectivity
 from splade_os.index.search.tuning import Tuning, tune
 from splade_os.vectors import Query, Vector
 
@@ -30,6 +31,7 @@ class Searcher:
         self.name = snapshot.name
         self._watcher = FieldWatcher(snapshot)
         self._calibration = Calibration()
+        self._selectivity = Selectivity()
 
     @property
     def snapshot(self) -> FieldSnapshot:
@@ -167,13 +169,16 @@ class Searcher:
         search_after: Sequence[Any] | None = None,
         post_filter: Filter = None,
         routing: str | None = None,
+        final: bool = False,
     ) -> Body:
         """Return a whole search body, with any tuned plan, for any client to send. Its hits leave the vectors out.
 
         Args:
             query: A text, or a map from term to weight.
+            final: You will add nothing to the body. A broad filter then becomes its `post_filter`, which is several
+                times faster, but which an aggregation would ignore.
         """
-        return Search(self._rankings([query], SearchOptions.among(locals()))[0]).standalone_body()
+        return Search(self._rankings([query], SearchOptions.among(locals()), final)[0]).standalone_body()
 
     @takes_search_options
     def requests(
@@ -206,12 +211,12 @@ class Searcher:
         Args:
             query: A text, or a map from term to weight.
         """
-        return Search(self._rankings([query], SearchOptions.among(locals()))[0]).bodies()
+        return Search(self._rankings([query], SearchOptions.among(locals()), is_final=True)[0]).bodies()
 
     def tune(
         self, queries: Iterable[Query] | None = None, *, query_mode: str | None = None, dry_run: bool = False
     ) -> Tuning:
-        """Find and store the fastest search plan that returns 99% of the exact top ten.
+        """Find and store the fastest search plans that return 99% of the exact top 10, 25 and 100.
 
         Args:
             queries: At least 40 real queries. By default, a few words are picked from random documents.
@@ -253,7 +258,7 @@ class Searcher:
     def _search(self, queries: Iterable[Query], options: SearchOptions) -> list[Hits]:
         hits: list[Hits] = []
         for part in query_batches(queries, options):
-            batch = SearchBatch(self._rankings(part, options))
+            batch = SearchBatch(self._rankings(part, options, is_final=True))
             while bodies := batch.bodies():
                 try:
                     batch.read(self.cluster.search_all(self.name, bodies, options.url_parameters))
@@ -264,9 +269,11 @@ class Searcher:
             hits += batch.hits
         return hits
 
-    def _rankings(self, queries: Sequence[Query], options: SearchOptions) -> list[Ranking]:
+    def _rankings(self, queries: Sequence[Query], options: SearchOptions, is_final: bool = False) -> list[Ranking]:
         snapshot = self._searchable()
-        return rankings(snapshot, queries, options, partial(self._calibration.factor, self.cluster, snapshot))
+        find_factor = partial(self._calibration.factor, self.cluster, snapshot)
+        find_share = partial(self._selectivity.share, self.cluster, self.name) if is_final else None
+        return rankings(snapshot, queries, options, find_factor, find_share)
 
     def _searchable(self, is_urgent: bool = False) -> FieldSnapshot:
         self._keep_up(is_urgent)

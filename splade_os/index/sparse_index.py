@@ -15,7 +15,7 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import ClusterError, IndexStateError, InputError
-from splade_os.formats.documents import Record, as_records
+from splade_os.formats.documents import Record
 from splade_os.formats.outcomes import Report
 from splade_os.formats.slices import Slice
 from splade_os.formats.text.fields import normalised_fields
@@ -23,7 +23,7 @@ from splade_os.index.mapping import catalog
 from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.names import DEFAULT_FIELD
 from splade_os.index.mapping.setup import choices, installation
-from splade_os.index.mapping.setup.inheritance import component_template, open_source, require_reusable
+from splade_os.index.mapping.setup.inheritance import component_template, open_source
 from splade_os.index.mapping.setup.source_fields import in_source
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
 from splade_os.index.mapping.vector_field import VectorField
@@ -37,6 +37,7 @@ from splade_os.index.write.estimate import estimate_backfill
 from splade_os.index.write.guards.rewrites import Versioning, check_rewritable
 from splade_os.index.write.ingest import Ingest, IngestOptions
 from splade_os.index.write.lag import measuring_lag
+from splade_os.index.write.preparation import settled_by_documents, settled_by_source
 from splade_os.index.write.reuse import VectorSource
 from splade_os.index.write.rounds import ScanRounds
 
@@ -150,7 +151,12 @@ class SparseIndex(Searcher):
         vector_field = VectorField(wanted, paths, encoder.config, searched_as=searched_as)
         vector_field = choices.requested(vector_field, stored, passages, strip_html)
         opening = OpenOptions(vector_field.name, None, encoder.document_model.runtime, is_field_named=field is not None)
-        snapshot = installation.new_snapshot(cluster, name, FieldEncoder(vector_field, lambda: encoder), opening)
+        snapshot = installation.new_snapshot(
+            cluster,
+            name,
+            FieldEncoder(VectorField(wanted, paths, encoder.config), lambda: encoder).for_field(vector_field),
+            opening,
+        )
         installation.check(cluster, snapshot, snapshot.indexes)
         return cls(cluster, snapshot)
 
@@ -201,7 +207,7 @@ class SparseIndex(Searcher):
         self._keep_up()
         encoded_before = context.report.encoded
         with self._taking_from(source, context):
-            records = self._deciding(as_records(documents))
+            records = self._deciding(documents, options)
             if not catalog.read_indexes(self.cluster, self.name, missing_ok=True):
                 self._install()
             Ingest(context, self.snapshot, options, self._watcher.adopt).run(records)
@@ -292,7 +298,7 @@ class SparseIndex(Searcher):
             documents: Any iterable of dicts, or a DataFrame.
         """
         self._keep_up()
-        records = list(self._deciding(as_records(documents)))
+        records = list(self._deciding(documents))
         return enriched(records, self._install().field_encoder)
 
     def status(self) -> list[FieldStatus]:
@@ -366,19 +372,14 @@ class SparseIndex(Searcher):
         if isinstance(source, str):
             source = SparseIndex(self.cluster, open_source(self.cluster, source, self.field.name))
         snapshot = source.snapshot.updated(catalog.read_indexes(source.cluster, source.name))
-        require_reusable(snapshot, self.field)
-        settled = replace(self.snapshot.field_encoder, field=self.field.settled_by(snapshot.field))
-        self._watcher.adopt(replace(self.snapshot, field_encoder=settled))
         with VectorSource(source.cluster.for_job(), snapshot) as context.source:
+            self._watcher.adopt(settled_by_source(self.cluster, self.snapshot, context.source))
             yield
 
-    def _deciding(self, records: Iterator[Record]) -> Iterator[Record]:
-        """Let the first records make the field's open choices. Returns all the records."""
-        if not self.field.undecided:
-            return records
-        first, records = choices.first_records(self.field, records)
-        is_final = len(first) == choices.SAMPLE_DOCUMENTS
-        self._watcher.adopt(installation.decided(self.cluster, self.snapshot, first, is_final))
+    def _deciding(self, documents: Any, options: IngestOptions | None = None) -> Iterator[Record]:
+        snapshot, records = settled_by_documents(self.cluster, self.snapshot, documents, options)
+        if snapshot is not self.snapshot:
+            self._watcher.adopt(snapshot)
         return records
 
     def _install(self, settings: dict[str, Any] | None = None) -> FieldSnapshot:

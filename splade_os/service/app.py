@@ -50,7 +50,14 @@ def _body(name: str, options: Collection[str]) -> Any:
 
 
 QueryBody = _body("QueryBody", CLAUSE_OPTIONS)
-RequestBody = _body("RequestBody", SearchOptions.descriptions())
+RequestBody = create_model(
+    "RequestBody",
+    __base__=_body("SearchBody", SearchOptions.descriptions()),
+    final=(
+        bool,
+        Field(False, description="You will add nothing to the body, so a broad filter may be its post_filter."),
+    ),
+)
 
 
 class _Refusal(JSONResponse):

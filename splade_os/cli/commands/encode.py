@@ -1,3 +1,4 @@
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,11 @@ def command(
     from splade_os.formats.documents import field_names
     from splade_os.formats.readers.records import RecordReader
     from splade_os.formats.readers.schemas import DOCUMENTS, QUERIES
+    from splade_os.index.mapping.field_encoder import FieldEncoder
+    from splade_os.index.mapping.schema import Origin
+    from splade_os.index.mapping.setup import thresholds
     from splade_os.index.mapping.setup.choices import announced, decided_by_records
     from splade_os.index.mapping.setup.resolution import require_id_field, resolve_field, text_fields_among
-    from splade_os.index.mapping.schema import Origin
     from splade_os.workers.running import run
     from splade_os.workers.tasks import EncodeTask, on_first_device
 
@@ -67,7 +70,11 @@ def command(
     )
     # Any vectors that the records bring are replaced, so they have no say.
     texts = [{key: value for key, value in record.items() if key != "vector"} for record in first]
-    origin = Origin.of(announced(decided_by_records(field, texts)), queries)
+    field = announced(decided_by_records(field, texts))
+    if field.config.lacks_thresholds and not queries:
+        sample = thresholds.random_records(copy(reader), field) if reader.can_be_read_again else first
+        field = thresholds.of_records(FieldEncoder.stored(field, None, on_first_device(runtime)), sample)
+    origin = Origin.of(field, queries)
     task = EncodeTask(reader=reader, id_field=id_field, origin=origin, output=output, part=part, runtime=runtime)
     with watched_job("encode", lambda: part.share_of(reader.estimated_total()), failures, as_json) as report:
         run(task, report, ray)

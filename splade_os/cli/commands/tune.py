@@ -27,7 +27,7 @@ def command(
     as_json: bool,
     open_index: options.OpenIndex,
 ) -> None:
-    """Find and store the fastest search plan that returns 99% of the exact top ten.
+    """Find and store the fastest search plans that return 99% of the exact top 10, 25 and 100.
 
     Example: splade-os tune articles --queries queries.tsv
     """
@@ -39,8 +39,18 @@ def command(
     log = read_queries(queries, **layout).values() if queries else None
     tuning = index.tune(log, query_mode=query_mode, dry_run=dry_run)
     if as_json:
-        print_json({**asdict(tuning), "verdict": tuning.verdict, "stored": bool(tuning.chosen) and not dry_run})
+        print_json(
+            {
+                **asdict(tuning),
+                "verdict": tuning.verdict,
+                "stored": bool(tuning.chosen or tuning.deeper) and not dry_run,
+            }
+        )
         return
-    rows = [[trial.name, trial.queries, trial.overlap, trial.mean_ms, trial.speedup] for trial in tuning.trials]
-    print_table(["plan", "queries", "overlap@10", "mean ms", "times faster"], rows)
+    rows = [
+        [trial.depth, trial.name, trial.queries, trial.overlap, trial.mean_ms, trial.speedup] for trial in tuning.trials
+    ]
+    print_table(["hits", "plan", "queries", "overlap", "mean ms", "times faster"], rows)
     say(f"\n{tuning.verdict}" + " Nothing was stored." * dry_run)
+    if tuning.pruning:
+        say(f"\n{tuning.pruning}")

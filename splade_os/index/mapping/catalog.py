@@ -167,7 +167,7 @@ def searched_field(indexes: list[IndexMapping], name: str) -> VectorField | None
 def _records(indexes: list[IndexMapping], name: str) -> list[tuple[str, VectorField]]:
     """Those with the fewest open choices come first. Raises unless their scores can be compared."""
     found = [(index.name, index.meta.fields[name]) for index in indexes if name in index.meta.fields]
-    found.sort(key=lambda pair: len(pair[1].undecided))
+    found.sort(key=lambda pair: (len(pair[1].undecided), pair[1].is_open))
     for index, record in found[1:]:
         first = found[0][1]
         if first.config.differences(record.config) or bool(first.passages) != bool(record.settled_by(first).passages):

@@ -74,6 +74,12 @@ class FieldEncoder:
             encoder().document_model.verify()
         return cls(field, encoder)
 
+    def for_field(self, field: VectorField) -> "FieldEncoder":
+        """The same model, for a field that may have gained thresholds."""
+        if field.config == self.field.config:
+            return FieldEncoder(field, self.encoder)
+        return FieldEncoder(field, cache(lambda: self.encoder().with_config(field.config)))
+
     def tokenizer(self) -> Tokenizer:
         """The tokenizer of the field's model."""
         return self.encoder().document_model.tokenizer

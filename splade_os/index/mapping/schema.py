@@ -1,6 +1,7 @@
 """What is stored: the mapping, the record in `_meta`, and the record in a vector file."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -9,13 +10,14 @@ from splade_os.cluster.responses import Source
 from splade_os.cluster.scan import ShardCheckpoint
 from splade_os.encoding.config import EncoderConfig
 from splade_os.errors import IndexStateError, InputError
-from splade_os.formats.documents import ENCODING_KEY, to_json
+from splade_os.formats.documents import ENCODING_KEY, Record, to_json
 from splade_os.formats.text.passages import PassageSettings
 from splade_os.index.mapping.names import DEFAULT_FIELD, LEXICAL_FIELD, passages_name, stamp_name, terms_name
 from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.search.plans import Plan
+from splade_os.pruning import Thresholds
 
-# Format 2 adds weighted text fields, passages and HTML. Whatever has none of them is still written as format 1.
+# Format 2 adds weighted text fields, passages, HTML and pruning by frequency. What has none is written as format 1.
 FORMAT = 2
 META_KEY = "splade_os"
 PASSAGE_PLACE = {"field": "keyword", "start": "integer", "end": "integer", "positions": "keyword"}
@@ -108,6 +110,12 @@ class Origin(msgspec.Struct, omit_defaults=True):
         """The origin of vectors that are made as those of this field are."""
         return cls(field.weighted_fields, field.config, queries, field.format, field.passages, field.html)
 
+    def without_table(self) -> "Origin":
+        """With only the digest of any thresholds, which are far larger than a vector."""
+        table = self.config.thresholds
+        config = msgspec.structs.replace(self.config, thresholds=table and Thresholds(table.digest))
+        return msgspec.structs.replace(self, config=config)
+
     def field(self, name: str = DEFAULT_FIELD) -> VectorField:
         """A vector field of this name that holds such vectors."""
         return VectorField(name, self.text_fields, self.config, self.passages, self.html)
@@ -123,6 +131,15 @@ def read_origin(stored: Any) -> Origin:
     if origin.queries:
         raise InputError("These are query vectors. Encode the documents without --queries.")
     return origin
+
+
+def origin_of(records: Sequence[Record]) -> Origin | None:
+    """The origin of the first records of a vector file, with any table of thresholds that one of them has."""
+    origins = (read_origin(record[ENCODING_KEY]) for record in records if ENCODING_KEY in record)
+    if (first := next(origins, None)) is None or first.config.thresholds is None:
+        return first
+    whole = (each for each in chain([first], origins) if each.without_table() == first.without_table() != each)
+    return next(whole, first)
 
 
 def require_known_format(version: int, where: str) -> None:

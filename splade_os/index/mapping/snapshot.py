@@ -88,6 +88,10 @@ class FieldSnapshot:
             field_encoder = FieldEncoder.stored(record, model, self.opening.runtime)
         return FieldSnapshot(self.name, indexes, field_encoder, self.opening)
 
+    def with_field(self, field: VectorField) -> "FieldSnapshot":
+        """The same snapshot, after more of its field has been decided."""
+        return dataclasses.replace(self, field_encoder=self.field_encoder.for_field(field))
+
     def require_not_removed(self, indexes: list[IndexMapping]) -> None:
         """Raise if `remove` has taken the field out of these mappings since this snapshot was made."""
         if self.record and any(self.field.name in index.meta.removed for index in indexes):
@@ -117,10 +121,14 @@ class FieldSnapshot:
         return catalog.searched_field(self.indexes, self.field.name)
 
     @cached_property
-    def plans(self) -> dict[str, Plan]:
-        """By query mode. A plan holds only for the name it was measured on: another alias may filter."""
+    def plans(self) -> dict[str, list[Plan]]:
+        """By query mode, shallowest first. A plan holds only for the name it was measured on: an alias may filter."""
         plans = (plan for index in self.indexes for plan in index.meta.plans)
-        return {plan.query_mode: plan for plan in plans if (plan.index, plan.field) == (self.name, self.field.name)}
+        by_mode: dict[str, list[Plan]] = {}
+        for plan in sorted(plans, key=lambda plan: plan.depth):
+            if (plan.index, plan.field) == (self.name, self.field.name):
+                by_mode.setdefault(plan.query_mode, []).append(plan)
+        return by_mode
 
     @cached_property
     def hidden_fields(self) -> set[str]:

@@ -25,6 +25,7 @@ from splade_os.formats.text.fields import (
 from splade_os.formats.text.passages import PassageSettings, PassageText, passages_of
 from splade_os.index.mapping.names import passages_name, stamp_name
 from splade_os.index.mapping.top_terms import top_terms
+from splade_os.pruning import FREQUENT
 from splade_os.vectors import Vector, escape, heaviest, unescape
 
 State = Literal["current", "stale", "missing", "no_text"]
@@ -119,6 +120,7 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     def format(self) -> int:
         """The lowest format that holds this record."""
         is_plain = set(self.text_weights.values()) <= {1} and not (self.passages or self.html)
+        is_plain &= FREQUENT not in (self.config.prune or "")
         return 1 if is_plain and self.config.has_usual_windows else 2
 
     @cached_property
@@ -134,10 +136,18 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
     def settled_by(self, other: "VectorField | None") -> "VectorField":
         """With each choice that is open here taken from `other`, if it is made there."""
-        if other is None or not (taken := [each for each in self.undecided if each not in other.undecided]):
+        if other is None:
             return self
-        still_open = [each for each in self.undecided if each not in taken]
-        return replace(self, **{choice: getattr(other, choice) for choice in taken}, undecided=still_open)
+        taken = {choice: getattr(other, choice) for choice in self.undecided if choice not in other.undecided}
+        still_open, config = [each for each in self.undecided if each not in taken], self.config
+        if config.lacks_thresholds and config.prune == other.config.prune:
+            config = replace(config, thresholds=other.config.thresholds)
+        return replace(self, **taken, config=config, undecided=still_open)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether something is still to be decided or measured before a vector can be written."""
+        return bool(self.undecided) or self.config.lacks_thresholds
 
     def differences(self, other: "VectorField") -> list[str]:
         """How `other` would make other vectors, in words. A choice that either leaves open is no difference."""

@@ -6,8 +6,16 @@ from typing import Any
 
 from splade_os.cluster.responses import SearchResponse, StoredDocument
 from splade_os.errors import ClusterError, InputError
-from splade_os.index.queries import Clause, as_filters, check_json, filtered, planned_request, search_request
-from splade_os.index.search import plans
+from splade_os.index.queries import (
+    Clause,
+    after_the_query,
+    as_filters,
+    check_json,
+    filtered,
+    planned_request,
+    search_request,
+)
+from splade_os.index.search import plans, selectivity
 from splade_os.index.search.highlighting import highlighting
 from splade_os.index.search.hits import Hit, Hits, selected, to_hit
 from splade_os.index.search.hybrid import rrf
@@ -30,6 +38,7 @@ class Search:
         self._options = ranking.options
         self._field = ranking.snapshot.field
         self._is_standalone = False
+        self._filters_late = ranking.filter_share >= selectivity.BROAD_SHARE
         self._plan = self._fitting_plan()
         self.finds_accents = True
         for name in ("sort", "aggs", "collapse", "search_after", "fields", "routing"):
@@ -44,7 +53,8 @@ class Search:
             return [self._with_hit_options(planned)]
         self._plan = None
         if not options.is_rrf:
-            return [self._with_hit_options(search_request(ranking.clause(), *page)) | self._summaries()]
+            clause = ranking.unfiltered() if self._filters_late else ranking.clause()
+            return [self._with_hit_options(search_request(clause, *page)) | self._summaries()]
         depth = rrf.depth_for(options.offset + options.k)
         sides = (search_request(ranking.narrowed(side), depth) for side in (ranking.sparse(), ranking.lexical))
         bodies = [self._with_hit_options(side) for side in sides]
@@ -108,17 +118,18 @@ class Search:
         return [*fields, *self._field.text_fields] if wants_passages else fields
 
     def _fitting_plan(self) -> plans.Plan | None:
-        """A plan was measured for the plain top ten, and gives way to exact search for anything else."""
-        options, snapshot = self._options, self._ranking.snapshot
-        if (
-            options.mode != "sparse"
-            or options.exact
-            or not options.is_plain
-            or options.offset + options.k > plans.DEPTH
-        ):
+        """A plan gives way to exact search for anything that it was not measured on."""
+        options, ranking = self._options, self._ranking
+        is_narrowed = options.post_filter or options.routing or options.lexical_query
+        if options.mode != "sparse" or options.exact or not options.is_top_hits or is_narrowed:
             return None
-        plan = snapshot.plans.get(options.query_mode or snapshot.field.config.query_mode)
-        return snapshot.plans.get(plans.READY_VECTORS, plan) if self._ranking.text is None else plan
+        if ranking.filters and not self._filters_late:
+            return None
+        by_mode = ranking.snapshot.plans
+        found = by_mode.get(options.query_mode or self._field.config.query_mode, [])
+        found = by_mode.get(plans.READY_VECTORS, found) if ranking.text is None else found
+        share = ranking.filter_share if ranking.filters else 1
+        return next((plan for plan in found if plan.covers(options.offset + options.k, share)), None)
 
     def _with_hit_options(self, body: Body) -> Body:
         ranking, options = self._ranking, self._options
@@ -140,13 +151,8 @@ class Search:
         )
 
     def _post_filter(self, inner_hits: Clause | None = None) -> Body:
-        filters = as_filters(self._options.post_filter)
-        if not filters and not inner_hits:
-            return {}
-        # Beside a filter and with no scores, a `should` is never run. Only its inner hits are.
-        clause = {"filter": filters or [{"match_all": {}}]} | ({"should": [inner_hits]} if inner_hits else {})
-        # OpenSearch 3.5 loses most hits under a bare `range` there.
-        return {"post_filter": {"constant_score": {"filter": {"bool": clause}}}}
+        filters = [*as_filters(self._options.post_filter), *(self._ranking.filters if self._filters_late else ())]
+        return after_the_query(filters, inner_hits)
 
     def _summaries(self) -> Body:
         options = self._options

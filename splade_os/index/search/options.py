@@ -118,10 +118,10 @@ class SearchOptions:
         return self.mode != "bm25" or bool(self.cutoff_share)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it asks for nothing but the best hits of the whole index."""
-        narrowing = (self.filter, self.lexical_query, self.post_filter, self.routing, self.cutoff_share)
-        return not any((*narrowing, self.sort, self.collapse, self.wants_total))
+    def is_top_hits(self) -> bool:
+        """Whether it asks for nothing but SPLADE's best hits. Only then may a filter be applied after the query."""
+        others = (self.sort, self.collapse, self.wants_total, self.cutoff_share, self.is_rrf)
+        return self.mode != "bm25" and not any(others)
 
     @property
     def url_parameters(self) -> dict[str, str]:

@@ -6,8 +6,9 @@ import msgspec
 
 from splade_os.vectors import Vector
 
-# How many hits a plan is measured for.
+# What plans are measured for: how many hits, and the least share of the documents that a filter may pass.
 DEPTH = 10
+CASES = ((DEPTH, 1.0), (25, 0.3), (100, 0.3))
 # In place of a query mode, for a plan that was tuned on term-weight maps.
 READY_VECTORS = "vectors"
 
@@ -28,14 +29,20 @@ class Plan(msgspec.Struct, frozen=True, dict=True):
     # Tokens that many documents have, each with the share of documents that do, and the share for all others.
     common_terms: list[tuple[str, float]]
     rare_share: float
+    depth: int = DEPTH
+    least_share: float = 1.0
 
     def __str__(self) -> str:
         return f"defer {self.deferred:.0%}, rescore {self.window}"
 
+    def covers(self, depth: int, filter_share: float) -> bool:
+        """Whether it was measured for so many hits, under a filter that passes this share of the documents."""
+        return depth <= self.depth and filter_share >= self.least_share
+
     @property
-    def purpose(self) -> tuple[str, str, str]:
+    def purpose(self) -> tuple[str, str, str, int]:
         """What it was tuned for. A new plan replaces one of the same purpose."""
-        return self.index, self.field, self.query_mode
+        return self.index, self.field, self.query_mode, self.depth
 
     def split(self, vector: Vector) -> tuple[Vector, Vector]:
         """Terms are deferred in order of how little they say for each posting read."""

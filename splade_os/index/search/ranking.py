@@ -19,6 +19,7 @@ _TOP_DOCUMENT_WEIGHT = 3.0
 
 # Takes the query mode, the team's own lexical query and the query's text.
 LexicalFactor = Callable[[str | None, Clause | None, str | None], float]
+FilterShare = Callable[[list[Clause]], float]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Ranking:
         text: The query's text, unless it came as a vector.
         own_score: The query's score against its own text. It is only worked out for a cutoff.
         lexical_factor: What brings the lexical scores to SPLADE's scale.
+        filter_share: The share of the documents that pass `filters`, where that was asked for and is known. Else 0.
     """
 
     snapshot: FieldSnapshot
@@ -37,12 +39,23 @@ class Ranking:
     vector: Vector
     own_score: float
     lexical_factor: float = 1.0
+    filter_share: float = 0.0
 
     def clause(self) -> Clause:
         """The whole query, as one clause."""
         if self.options.mode == "bm25":
             return self.narrowed(self.lexical)
-        return filtered(self._cut(self._scoring), self.filters)
+        return filtered(self.unfiltered(), self.filters)
+
+    def unfiltered(self) -> Clause:
+        """The clause of a `sparse` or `hybrid` query, for a request that applies `filters` elsewhere."""
+        return self._cut(self._scoring)
+
+    def with_filter_share(self, find_share: FilterShare) -> "Ranking":
+        """With the share that its filters pass, if the shape of its request may depend on that."""
+        if not self.options.is_top_hits or not self.filters:
+            return self
+        return replace(self, filter_share=find_share([own_query.without_inner_hits(each) for each in self.filters]))
 
     def narrowed(self, side: Clause) -> Clause:
         """One side's own ranking, of the documents that pass the filters and the cutoff."""
@@ -139,17 +152,25 @@ class Ranking:
 
 
 def rankings(
-    snapshot: FieldSnapshot, queries: Sequence[Query], options: SearchOptions, find_factor: LexicalFactor
+    snapshot: FieldSnapshot,
+    queries: Sequence[Query],
+    options: SearchOptions,
+    find_factor: LexicalFactor,
+    find_share: FilterShare | None = None,
 ) -> list[Ranking]:
-    """Encode the queries together. Only `find_factor` may have to ask the cluster."""
+    """Encode the queries together. Only the two functions may have to ask the cluster.
+
+    Without `find_share`, every filter stays inside the query.
+    """
     needs_vector = options.needs_vector or (options.passages and snapshot.field.passages)
     vectors = query_vectors(snapshot, queries, options.query_mode) if needs_vector else [{} for _ in queries]
     documents = _as_documents(snapshot, queries, vectors, options) if options.cutoff_share else [{} for _ in queries]
     texts = [query if isinstance(query, str) else None for query in queries]
-    return [
+    found = [
         Ranking(snapshot, options, text, vector, dot(vector, document)).calibrated(find_factor)
         for text, vector, document in zip(texts, vectors, documents, strict=True)
     ]
+    return [each.with_filter_share(find_share) for each in found] if find_share else found
 
 
 def query_vectors(snapshot: FieldSnapshot, queries: Sequence[Query], query_mode: str | None) -> list[Vector]:
@@ -167,7 +188,11 @@ def _as_documents(
     config, texts = snapshot.field.config, [query for query in queries if isinstance(query, str)]
     pairs = zip(queries, vectors, strict=True)
     estimates = [vector if isinstance(query, str) else _as_a_model_would(vector) for query, vector in pairs]
-    if not texts or ((options.query_mode or config.query_mode) == "expand" and config.query_model is None):
+    if config.thresholds:
+        # Pruning by frequency lowers every document's weights.
+        estimates = [config.rules[-1](each) for each in estimates]
+    is_its_own = (options.query_mode or config.query_mode) == "expand" and config.query_model is None
+    if not texts or is_its_own or config.lacks_thresholds:
         return estimates
     encoded = iter(snapshot.field_encoder.encoder().encode_documents(texts))
     return [next(encoded) if isinstance(query, str) else each for query, each in zip(queries, estimates, strict=True)]

@@ -13,7 +13,7 @@ from splade_os.cluster.responses import Source, StoredDocument
 from splade_os.errors import InputError, UnmappedVectorsError
 from splade_os.formats.outcomes import Outcome, Status
 from splade_os.index.mapping import catalog
-from splade_os.index.mapping.setup import choices, installation
+from splade_os.index.mapping.setup import choices, installation, thresholds
 from splade_os.index.mapping.setup.inheritance import inherit
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.mapping.unmapped import require_no_unmapped_vectors
@@ -58,6 +58,8 @@ class Backfill:
         rewriters = self._with_mapped_vectors(self._rounds.check(indexes), is_first=True)
         installation.check_text_fields(cluster, self._snapshot, indexes)
         self._snapshot = installation.decided(cluster, self._snapshot)
+        measure = partial(thresholds.of_index, cluster, self._context.index, self._snapshot.field_encoder)
+        self._snapshot = installation.with_thresholds(cluster, self._snapshot, measure)
         installation.check(cluster, self._snapshot, [rewriter.index for rewriter in rewriters])
         for rewriter in rewriters:
             check_can_map(cluster, rewriter, self._snapshot.field)
@@ -162,17 +164,20 @@ class Backfill:
 
     def _deciding(self, documents: Iterator[StoredDocument]) -> Iterator[StoredDocument]:
         """An index that had no text when the job began is judged by the first documents that have some."""
-        while (field := self._snapshot.field).undecided:
+        while (field := self._snapshot.field).is_open:
             first = next(chunks(documents, choices.SAMPLE_DOCUMENTS, choices.SAMPLE_BYTES, lambda it: it.size), [])
             if not first:
                 break
             records = [field.text_holders(stored.source) for stored in first]
             self._snapshot = installation.decided(self._context.cluster, self._snapshot, records)
-            if not self._snapshot.field.undecided:
+            measure = partial(thresholds.of_records, self._snapshot.field_encoder, records)
+            self._snapshot = installation.with_thresholds(self._context.cluster, self._snapshot, measure)
+            if not self._snapshot.field.is_open:
                 self._prepare()
                 return chain(first, documents)
-            # None has text, so this only counts them.
-            list(self._outdated(field, iter(first)))
+            # None has text that the model knows, so there is nothing to write.
+            for outdated in self._outdated(field, iter(first)):
+                self._context.report.add(Outcome("skipped", outdated.address))
         return documents
 
     def _with_reused(self, field: VectorField, outdated: Iterator[_Outdated]) -> Iterator[_Outdated]:

@@ -21,6 +21,7 @@ from splade_os.formats.intake import documents_of
 from splade_os.formats.outcomes import Outcome, Status
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping import snapshot as snapshots
+from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.names import stamp_name
 from splade_os.index.mapping.schema import read_origin, source_bytes
 from splade_os.index.mapping.setup import installation
@@ -30,6 +31,7 @@ from splade_os.index.mapping.vector_field import Encoded, StoredPassage, VectorF
 from splade_os.index.write.context import WriteContext
 from splade_os.index.write.reuse import LOOKUP_BYTES, LOOKUP_DOCUMENTS, Wanted
 from splade_os.index.write.targets import Target, place_in_stream, write_index
+from splade_os.pruning import pruned
 from splade_os.streams import chunks
 from splade_os.vectors import Vector, validate
 
@@ -67,6 +69,19 @@ class IngestOptions:
         if self.scale is not None and not 0 < self.scale < float("inf"):
             raise InputError(f"The scale must be above 0, not {self.scale}.")
 
+    def key_reader(self, field_encoder: FieldEncoder) -> KeyReader:
+        """What turns the keys of one job's vectors into tokens."""
+        return KeyReader(field_encoder.tokenizer, self.vector_keys)
+
+    def read_vector(self, keys: KeyReader, vector: Mapping[Any, Any]) -> Vector:
+        """Another tool's vector, by token and at the model's own scale."""
+        by_token = keys.by_token(vector)
+        if self.scale is None and by_token and _is_quantised(by_token):
+            raise ModelError(
+                "These vectors have large whole-number weights, so they were scaled. Give --scale (Anserini's is 100)."
+            )
+        return validate(by_token, self.scale or 1)
+
 
 class Ingest:
     """Writes records to the index that takes the writes of the snapshot's name, and maps the field there first.
@@ -86,8 +101,8 @@ class Ingest:
         self._field = field = snapshot.field
         self._options = options
         self._on_mapped = on_mapped
-        self._keys = KeyReader(snapshot.field_encoder.tokenizer, options.vector_keys)
-        self._prune = field.config.pruning
+        self._keys = options.key_reader(snapshot.field_encoder)
+        self._rules = field.config.rules
         self._accepted_origin: Any = None
         self._write_index = write_index(context.cluster, context.index)
         self._aim_at(self._write_index.name)
@@ -183,13 +198,7 @@ class Ingest:
             return _ready_passages(document)
         if document.encoding is not None:
             return validate(document.vector, self._options.scale or 1)
-        by_token = self._keys.by_token(document.vector)
-        if self._options.scale is None and by_token and _is_quantised(by_token):
-            raise ModelError(
-                "These vectors have large whole-number weights, so they were scaled. Give --scale (Anserini's is 100)."
-            )
-        vector = validate(by_token, self._options.scale or 1)
-        return self._prune(vector) if self._prune else vector
+        return pruned(self._options.read_vector(self._keys, document.vector), self._rules)
 
     def _check_origin(self, stored: Any) -> None:
         if stored is not None and stored != self._accepted_origin:

@@ -15,6 +15,7 @@ from splade_os.errors import ClusterError
 from splade_os.index.mapping import catalog, schema
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.mapping.vector_field import VectorField, text_part
+from splade_os.pruning import pruned
 from splade_os.vectors import Vector
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ class VectorSource(AbstractContextManager["VectorSource"]):
 
     def __init__(self, cluster: Cluster, snapshot: FieldSnapshot):
         self.snapshot = snapshot
-        self._cluster = cluster
+        self.cluster = cluster
         # By their own names, as an alias may be moved to the new index at any time.
         self._indexes = [index.name for index in snapshot.indexes if snapshot.field.name in index.meta.fields]
         self._addresses: sqlite3.Connection | None = None
@@ -53,8 +54,8 @@ class VectorSource(AbstractContextManager["VectorSource"]):
         missing = {at: text_part(field.hash(each.text)) for at, each in enumerate(documents) if each.text}
 
         def take(index: str, addresses: dict[int, Wanted]) -> None:
-            theirs, destination = self.snapshot.field_of(index), Destination(self._cluster, index, "")
-            found = self._cluster.retrying(partial(fetch, destination, list(addresses.values())))
+            theirs, destination = self.snapshot.field_of(index), Destination(self.cluster, index, "")
+            found = self.cluster.retrying(partial(fetch, destination, list(addresses.values())))
             for at, stored in zip(addresses, found, strict=True):
                 if stored and (vectors := _renamed(theirs.known_vectors(stored.source), theirs, field)):
                     known[at] |= vectors
@@ -86,8 +87,8 @@ class VectorSource(AbstractContextManager["VectorSource"]):
         name = self.snapshot.field.name
         hashes = f"{self.snapshot.field.stamp_name}.hash"
         for index in self._indexes:
-            settings = catalog.read_details(self._cluster, index, index).settings
-            scanner = Scanner(self._cluster, index, settings, [schema.has_stamp(name)], doc_values=[hashes])
+            settings = catalog.read_details(self.cluster, index, index).settings
+            scanner = Scanner(self.cluster, index, settings, [schema.has_stamp(name)], doc_values=[hashes])
             rows = ((text_part(hit.fields[hashes][0]), index, hit.id, hit.routing) for hit in scanner.changes())
             addresses.executemany("insert into addresses values (?, ?, ?, ?)", rows)
         addresses.execute("create index by_hash on addresses (hash)")
@@ -95,9 +96,9 @@ class VectorSource(AbstractContextManager["VectorSource"]):
 
 
 def _renamed(vectors: dict[str, Vector], theirs: VectorField, ours: VectorField) -> dict[str, Vector]:
-    prune = ours.config.pruning if theirs.config.prune is None else None
+    further = ours.config.rules[len(theirs.config.rules) :]
     return {
-        f"{ours.signature}-{text_part(digest)}": prune(vector) if prune else vector
+        f"{ours.signature}-{text_part(digest)}": pruned(vector, further)
         for digest, vector in vectors.items()
         if digest.startswith(theirs.signature)
     }

@@ -26,12 +26,17 @@ def write_vectors(
 ) -> None:
     """What an interrupted run wrote for the same records is kept, and counted as unchanged."""
     lines: list[bytes] = []
-    pending = _not_written(_with_text(documents, origin, report), blocks, report)
+    pending = _not_written(_with_text(documents, origin, report), to_json(origin), blocks, report)
+    labels = to_json(origin), to_json(origin.without_table())
     field_encoder = FieldEncoder(origin.field(), lambda: encoder)
     for item, encoded in (
         _as_queries(encoder, pending, report) if origin.queries else field_encoder.stream(pending, report.activity)
     ):
-        lines.append(item.start + b"," + to_json(vector_file_entries(encoded))[1:-1] + b"," + item.rest)
+        # The first line of each block has any table of thresholds, so that most pieces of the file have it too.
+        label = labels[bool(lines)]
+        lines.append(
+            item.start + b"," + to_json(vector_file_entries(encoded))[1:-1] + b"," + item.rest + label + b"}\n"
+        )
         if item.ends_block:
             blocks.write(item.ends_block, b"".join(lines))
             report.add_all("written", len(lines))
@@ -46,14 +51,14 @@ def vector_file_entries(encoded: Encoded) -> dict[str, Any]:
 
 @dataclass(slots=True, kw_only=True)
 class _Line(PendingText):
-    # The JSON before the vector, and after it.
+    # The JSON before the vector, and from there to the origin.
     start: bytes
     rest: bytes
     ends_block: str = ""
 
 
 def _with_text(documents: Iterable[Document], origin: Origin, report: Report) -> Iterator[_Line]:
-    label, field = msgspec.Raw(to_json(origin)), origin.field()
+    field = origin.field()
     for document in documents:
         try:
             if taken := document.fields.keys() & {"vector", PASSAGES_KEY}:
@@ -61,15 +66,15 @@ def _with_text(documents: Iterable[Document], origin: Origin, report: Report) ->
             # A field that is named id leaves the document's own id under _id.
             start = to_json({"_id" if "id" in document.fields else "id": document.id})[:-1]
             routing = {"_routing": document.routing} if document.routing else {}
-            rest = to_json({**document.fields, **routing, ENCODING_KEY: label})[1:] + b"\n"
+            rest = to_json({**document.fields, **routing, ENCODING_KEY: 0})[1:-2]
             yield _Line(field.text_of_record(document.fields), size=len(rest), start=start, rest=rest)
         except InputError as error:
             report.add(Outcome("failed", document.record, str(error)))
 
 
-def _not_written(lines: Iterable[_Line], blocks: Blocks, report: Report) -> Iterator[_Line]:
+def _not_written(lines: Iterable[_Line], origin: bytes, blocks: Blocks, report: Report) -> Iterator[_Line]:
     for block in chunks(lines, _BLOCK_LINES, _BLOCK_BYTES, lambda line: len(line.rest)):
-        digest = hashlib.sha256(b"".join(line.start + line.rest for line in block)).hexdigest()
+        digest = hashlib.sha256(origin + b"".join(line.start + line.rest for line in block)).hexdigest()
         if blocks.has(digest):
             report.add_all("unchanged", len(block))
         else:

@@ -31,7 +31,9 @@ def index(client, name, encoder, request):
 def tuned(index, monkeypatch):
     """On an index this small no plan is really faster, and a test must not depend on the clock."""
     monkeypatch.setattr(tuning._Bench, "milliseconds", lambda _, plans: [2.0, *(1 - plan.deferred for plan in plans)])
-    assert index.tune(vectors(1, 80, 10), dry_run=True).chosen
+    monkeypatch.setattr("splade_os.index.search.selectivity._FEWEST_DOCUMENTS", 0)
+    monkeypatch.setattr(tuning, "_MOST_DEEP_QUERIES", 60)
+    assert index.tune(vectors(1, 40, 10), dry_run=True).trials
     assert not SparseIndex.open(index.cluster.client, index.name).snapshot.plans
     assert index.tune(vectors(1, 200, 10)).chosen.overlap >= 0.99
     return SparseIndex.open(index.cluster.client, index.name)
@@ -49,8 +51,15 @@ def test_a_plan_keeps_its_promises(client, tuned):
     assert fmean(overlaps) >= 0.985
 
     query = next(query for query in unseen if "rescore" in tuned.request(query))
-    for options in ({"exact": True}, {"filter": {"term": {"n": 1}}}, {"offset": 10}, {"k": 11}, {"sort": ["n"]}):
-        assert "rescore" not in tuned.request(query, **options)
+    for options in ({"exact": True}, {"filter": {"term": {"n": 1}}}, {"offset": 91}, {"k": 101}, {"sort": ["n"]}):
+        assert "rescore" not in tuned.request(query, final=True, **options)
+
+    half = {"range": {"n": {"gte": 1000}}}
+    for k in (24, 100):
+        assert sum("rescore" in tuned.requests(query, k, filter=half)[0] for query in unseen) > 50
+        found, exact = (tuned.search_many(unseen[:60], k, filter=half, exact=each) for each in (False, True))
+        assert all(hit.source["n"] >= 1000 for hits in found for hit in hits)
+        assert fmean(len({*ids(ours)} & {*ids(true)}) / k for ours, true in zip(found, exact, strict=True)) >= 0.985
     client.indices.put_alias(index=tuned.name, name=f"{tuned.name}-few", body={"filter": {"term": {"n": 1}}})
     assert "rescore" not in SparseIndex.open(client, f"{tuned.name}-few").request(query)
 

@@ -161,7 +161,7 @@ def test_rebuilds_under_a_live_searcher_and_a_follower(cli, client, url, name, o
             stop.set()
     assert searching.result() == {old, f"{name}-reindexed", f"{name}-reloaded"}
     assert encoded == ["zebra", "storm"]
-    assert searcher.snapshot.plans["expand"].window == 50
+    assert searcher.snapshot.plans["expand"][0].window == 50
 
 
 @pytest.mark.one_server

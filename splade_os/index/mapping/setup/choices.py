@@ -17,7 +17,7 @@ from splade_os.formats.text.markup import is_plainly_markup
 from splade_os.formats.text.passages import PassageSettings
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexDetails, IndexMapping
-from splade_os.index.mapping.schema import read_origin
+from splade_os.index.mapping.schema import origin_of
 from splade_os.index.mapping.vector_field import Choice, VectorField
 from splade_os.index.sampling import sample
 from splade_os.streams import chunks
@@ -50,7 +50,7 @@ def requested(
     ).settled_by(recorded)
 
 
-def first_records(field: VectorField, records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
+def first_records(field: VectorField, records: Iterator[Record], count: int) -> tuple[list[Record], Iterator[Record]]:
     """A sample from the start of a stream, and the whole stream again."""
 
     def length(record: Record) -> int:
@@ -58,7 +58,7 @@ def first_records(field: VectorField, records: Iterator[Record]) -> tuple[list[R
             return sum(len(text) for _, _, text in texts_at(record, field.text_fields))
         return 0
 
-    first = next(chunks(records, SAMPLE_DOCUMENTS, SAMPLE_BYTES, length), [])
+    first = next(chunks(records, count, SAMPLE_BYTES, length), [])
     return [record for record in first if isinstance(record, Mapping)], chain(first, records)
 
 
@@ -74,7 +74,7 @@ def decided_by_records(
         stripped: The text fields whose analyzer strips HTML.
     """
     if ready := next((record for record in records if isinstance(record.get("vector"), dict)), None):
-        made_by = read_origin(ready[ENCODING_KEY]).field() if ENCODING_KEY in ready else None
+        made_by = origin.field() if (origin := origin_of(records)) and ENCODING_KEY in ready else None
         return replace(field.settled_by(made_by), undecided=[])
     readable = []
     for record in records:
@@ -100,7 +100,7 @@ def decided_in_cluster(cluster: Cluster, name: str, field: VectorField, records:
     # Read after the sample, so that a part of this job which has already written is followed.
     field = field.settled_by(catalog.stored_field(catalog.read_indexes(cluster, name), field.name))
     field = as_stamped(field, sources)
-    if not field.undecided:
+    if not field.is_open:
         return field
     details = [catalog.read_details(cluster, index.name, name) for index in indexes]
     pairs = list(zip(indexes, details, strict=True))

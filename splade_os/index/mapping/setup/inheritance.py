@@ -22,8 +22,8 @@ def open_source(cluster: Cluster, name: str, field: str | None) -> FieldSnapshot
 
 def require_reusable(source: FieldSnapshot, field: VectorField) -> None:
     """Raise unless a text's vector in `source` is, after any pruning, what `field` would store."""
-    theirs = source.field.config
-    if theirs.prune is None:
+    theirs, rules = source.field.config, list(map(str, field.config.rules))
+    if rules[: len(theirs.rules)] == list(map(str, theirs.rules)):
         theirs = replace(theirs, prune=field.config.prune)
     if source.foreign or (differences := theirs.differences(field.config)):
         reason = "no record says how they were made" if source.foreign else f"their {'; '.join(differences)}"

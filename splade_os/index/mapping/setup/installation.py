@@ -1,6 +1,6 @@
 """Making sure that every index behind a name can take a field's vectors, before any is written."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from splade_os.index.mapping.setup import choices
 from splade_os.index.mapping.setup.source_fields import source_fields
 from splade_os.index.mapping.snapshot import FieldSnapshot, OpenOptions
 from splade_os.index.mapping.unmapped import require_no_unmapped_vectors
+from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.sampling import sample
 
 
@@ -38,7 +39,7 @@ def new_snapshot(
         stamped = sample(cluster, name, 20, schema.has_stamp(field.name), source=[field.name, field.stamp_name])
         field = choices.as_stamped(field, [hit.source for hit in stamped])
     opening = replace(opening or OpenOptions(None), field=field.name)
-    return FieldSnapshot(name, indexes, replace(field_encoder, field=field), opening)
+    return FieldSnapshot(name, indexes, field_encoder.for_field(field), opening)
 
 
 def decided(
@@ -48,11 +49,26 @@ def decided(
 
     With no text to judge by they stay open, unless `is_final` says that more records are about to be written.
     """
-    if not snapshot.field.undecided:
+    if not snapshot.field.is_open:
         return snapshot
     field = choices.decided_in_cluster(cluster, snapshot.name, snapshot.field, records)
-    field = msgspec.structs.replace(field, undecided=[]) if is_final else field
-    return replace(snapshot, field_encoder=replace(snapshot.field_encoder, field=field))
+    return snapshot.with_field(msgspec.structs.replace(field, undecided=[]) if is_final else field)
+
+
+def with_thresholds(cluster: Cluster, snapshot: FieldSnapshot, measure: Callable[[], VectorField]) -> FieldSnapshot:
+    """The snapshot with the thresholds that its field lacks: those in the index, else what `measure` gives."""
+
+    def as_stored(field: VectorField) -> VectorField:
+        indexes = catalog.read_indexes(cluster, snapshot.name, missing_ok=True)
+        return field.settled_by(catalog.stored_field(indexes, field.name))
+
+    if not snapshot.field.config.lacks_thresholds:
+        return snapshot
+    if (field := as_stored(snapshot.field)).config.lacks_thresholds:
+        measured = measure()
+        # Measuring takes a while, in which another slice of the job may have stored its own.
+        field = as_stored(field).settled_by(measured)
+    return snapshot.with_field(field)
 
 
 def _safe_name(cluster: Cluster, indexes: list[IndexMapping], name: str) -> str:
@@ -70,6 +86,8 @@ def check(cluster: Cluster, snapshot: FieldSnapshot, indexes: list[IndexMapping]
     if snapshot.foreign:
         raise IndexStateError(f"{field.name!r} has no record in _meta, so it is only read. Use a new --field.")
     snapshot.require_not_removed(indexes)
+    if field.config.thresholds and field.config.thresholds.rare is None:
+        raise InputError("These lines of a vector file lack its table of thresholds. Index the file's start first.")
     catalog.stored_field(indexes, field.name)
     for index in indexes:
         require_no_unmapped_vectors(cluster, index, field.name, bool(field.passages))
@@ -84,6 +102,7 @@ def install(cluster: Cluster, snapshot: FieldSnapshot, settings: dict[str, Any] 
     """Map the field in every index behind the name. If there is none, create one with these settings."""
     indexes = catalog.read_indexes(cluster, snapshot.name, missing_ok=True)
     if not indexes:
+        check(cluster, snapshot, [])
         catalog.create_index(cluster, snapshot.name, snapshot.field, settings)
         indexes = catalog.read_indexes(cluster, snapshot.name)
     return install_in(cluster, snapshot, indexes)

@@ -14,7 +14,7 @@ from splade_os.formats.documents import ENCODING_KEY, Record, field_names, requi
 from splade_os.formats.text.fields import field_weights, normalised_fields
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.catalog import IndexMapping
-from splade_os.index.mapping.schema import Origin, read_origin
+from splade_os.index.mapping.schema import Origin, origin_of
 from splade_os.index.mapping.setup.choices import requested
 from splade_os.index.mapping.setup.source_fields import in_source
 from splade_os.index.mapping.vector_field import VectorField
@@ -61,6 +61,15 @@ def resolve_field(
     config = recorded.config
     if settings:
         config = replace(_config(config.options(settings), runtime), windows=config.windows)
+        before = recorded.config.prune
+        if (
+            before
+            and config.prune
+            and not f"{config.prune},".startswith(f"{before},")
+            and (recorded is source or before.endswith(f",{config.prune}"))
+        ):
+            # Vectors that are taken from a pruned field have been through its rule first.
+            config = replace(config, prune=f"{before},{config.prune}" if recorded is source else before)
     # A record keeps its fields, even where the mapping has since made one of them a copy of others.
     is_as_recorded = not text_fields or normalised_fields(text_fields) == recorded.weighted_fields
     resolved = replace(recorded, name=field, config=config, **{} if is_as_recorded else {"weighted_fields": paths})
@@ -109,7 +118,7 @@ def resolve_field_of_records(
         choose_text_fields=choose_text_fields,
         settings=settings,
         runtime=runtime,
-        origin=read_origin(records[0][ENCODING_KEY]) if ENCODING_KEY in records[0] else None,
+        origin=origin_of(records) if ENCODING_KEY in records[0] else None,
         source=source,
     )
     if not has_vectors and not found & set(resolved.text_fields):
