@@ -1,6 +1,7 @@
 """Times one encoder in a process of its own. The peers' environment runs this file too."""
 
 import json
+import os
 import statistics
 import sys
 import time
@@ -29,6 +30,54 @@ def peer(model, device, tokens, batch_size=32, **options):
     return encode, encode
 
 
+def openvino(model, device, tokens, calibration):
+    """The whole masked LM in int8 with the maximum in its graph: one unpadded text a call, and a stream a core."""
+    # Without this module, OpenVINO and NNCF send no telemetry.
+    sys.modules["openvino_telemetry"] = None
+    import nncf
+    import numpy as np
+    import openvino as ov
+    import torch
+    import transformers
+
+    tokenizer, file = transformers.AutoTokenizer.from_pretrained(model), Path(f"{model}-openvino.xml")
+    vocabulary = np.array(tokenizer.convert_ids_to_tokens(range(len(tokenizer))), object)
+
+    def ids(texts):
+        return [np.array([each]) for each in tokenizer(texts, truncation=True, max_length=tokens)["input_ids"]]
+
+    class Pooled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = transformers.AutoModelForMaskedLM.from_pretrained(model)
+
+        def forward(self, input_ids):
+            return self.model(input_ids).logits.amax(1).relu().log1p()
+
+    if not file.exists():
+        graph = ov.convert_model(Pooled().eval(), example_input=torch.tensor(ids(calibration)[0]), input=[1, -1])
+        samples = nncf.Dataset(ids(calibration))
+        ov.save_model(
+            nncf.quantize(graph, samples, model_type=nncf.ModelType.TRANSFORMER, subset_size=len(calibration)), file
+        )
+    queue = ov.AsyncInferQueue(ov.compile_model(file, device.upper(), {"NUM_STREAMS": len(os.sched_getaffinity(0))}))
+
+    def encode(texts):
+        vectors = [None] * len(texts)
+
+        def keep(request, at):
+            weights = request.get_output_tensor().data[0]
+            vectors[at] = dict(zip(vocabulary[weights > 0].tolist(), weights[weights > 0].tolist(), strict=True))
+
+        queue.set_callback(keep)
+        for at, window in enumerate(ids(texts)):
+            queue.start_async([window], at)
+        queue.wait_all()
+        return vectors
+
+    return encode, encode
+
+
 def export(model, folder):
     from sentence_transformers import SparseEncoder, export_dynamic_quantized_onnx_model
 
@@ -45,7 +94,7 @@ def timed(function, argument):
 
 def main(job_file):
     job = json.loads(Path(job_file).read_text())
-    documents, queries = {"ours": ours, "peer": peer}[job["kind"]](**job["options"])
+    documents, queries = {"ours": ours, "peer": peer, "openvino": openvino}[job["kind"]](**job["options"])
     result = {"rates": {}, "vectors": {}}
     for name, texts in job["texts"].items():
         documents(texts[: max(4, len(texts) // 30)])

@@ -1,6 +1,6 @@
 """Text to term-weight maps: splade_os and sentence-transformers in turn, on the same texts.
 
-python -m benchmarks.encoding [--device cuda]
+python -m benchmarks.encoding [--device cuda | --openvino]
 """
 
 import json
@@ -65,13 +65,13 @@ def cosine(ours, reference):
     return dot(ours, reference) / norms if norms else float(ours == reference)
 
 
-def report(title, results):
-    base, rows = results[DEFAULTS], []
+def report(title, results, baseline=DEFAULTS, in_fp32=DEFAULTS):
+    base, rows = results[baseline], []
     for name, result in results.items():
         cosines = [
             cosine(*pair)
             for key, maps in result["vectors"].items()
-            for pair in zip(maps, base["vectors"][key], strict=True)
+            for pair in zip(maps, results[in_fp32]["vectors"][key], strict=True)
         ]
         rates = [f"{rate:.1f} ({rate / base['rates'][key]:.1f}x)" for key, rate in result["rates"].items()]
         query = (
@@ -107,6 +107,14 @@ def compare(title, model, count, with_onnx):
     report(title, results)
 
 
+def compare_with_openvino(model, count=150):
+    sets = {"passages": texts("passages", count, 2000), "abstracts": texts("scifact", count // 3, 1000)}
+    results = {"splade_os, `exact=True`": measure("ours", model, sets, exact=True)}
+    results["OpenVINO int8"] = measure("openvino", model, sets, calibration=texts("passages", 64))
+    results["splade_os"] = measure("ours", model, sets)
+    report("Timing stand-in, against OpenVINO", results, "OpenVINO int8", "splade_os, `exact=True`")
+
+
 def compare_on_gpu(model, device):
     sets, queries = {"passages": texts("passages", 8000, 2000)}, marco_queries()[1000:1065]
     best = {"batch_size": 512, "model_kwargs": {"dtype": "bfloat16"}}
@@ -135,8 +143,11 @@ def memory(model):
 
 @click.command()
 @click.option("--device", default="cpu")
-def main(device):
+@click.option("--openvino", is_flag=True, help="Only the comparison with OpenVINO.")
+def main(device, openvino):
     print(hardware(), device)
+    if openvino:
+        return compare_with_openvino(stand_in())
     if device != "cpu":
         return compare_on_gpu(stand_in(), device)
     compare("Timing stand-in", stand_in(), 96, with_onnx=True)

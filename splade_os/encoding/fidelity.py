@@ -18,9 +18,14 @@ _MOST_EXPECTED_LOSS = 0.004
 _RANDOM_WINDOWS, _RANDOM_TOKENS = 4, 126
 
 
+def sample_texts(purpose: str) -> list[str]:
+    """The built-in texts for `calibration`, or those for `checks`."""
+    return read_json(Path(__file__).with_name("calibration.json"))[purpose]
+
+
 def sample_windows(purpose: Literal["calibration", "checks"], tokenizer: Tokenizer, tower: Tower) -> list[list[int]]:
     """Windows of built-in texts. The user's are never used, so the cache holds nothing of theirs."""
-    texts = tokenizer.ids(read_json(Path(__file__).with_name("calibration.json"))[purpose])
+    texts = tokenizer.ids(sample_texts(purpose))
     if purpose == "calibration":
         texts += (
             np.random.default_rng(0).integers(len(tokenizer.tokens), size=(_RANDOM_WINDOWS, _RANDOM_TOKENS)).tolist()

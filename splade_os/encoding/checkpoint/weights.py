@@ -26,6 +26,9 @@ class _Names:
     parts: dict[str, str]
     head: dict[str, str]
     bias: str
+    # A cross-encoder has these in place of the head.
+    scoring_head: dict[str, str]
+    pooler_activation: str = "Tanh"
 
 
 _BERT_PARTS = {
@@ -54,6 +57,7 @@ _ROBERTA = _Names(
     _BERT_PARTS,
     {"transform": "lm_head.dense", "transform_norm": "lm_head.layer_norm", "decoder": "lm_head.decoder"},
     "lm_head.bias",
+    {"pooler": "classifier.dense", "score": "classifier.out_proj"},
 )
 _ARCHITECTURES = {
     "bert": _Names(
@@ -66,6 +70,7 @@ _ARCHITECTURES = {
             "decoder": "cls.predictions.decoder",
         },
         "cls.predictions.bias",
+        {"pooler": "bert.pooler.dense", "score": "classifier"},
     ),
     "distilbert": _Names(
         "distilbert",
@@ -73,6 +78,8 @@ _ARCHITECTURES = {
         _DISTILBERT_PARTS,
         {"transform": "vocab_transform", "transform_norm": "vocab_layer_norm", "decoder": "vocab_projector"},
         "vocab_projector.bias",
+        {"pooler": "pre_classifier", "score": "classifier"},
+        "Relu",
     ),
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
@@ -82,29 +89,37 @@ _ARCHITECTURES = {
 class Weights:
     """Tensors by role, such as "0.up", read from disk when asked for."""
 
-    def __init__(self, tower: Tower, names: _Names, stored: Collection[str], read: Callable[[str], Array]):
+    def __init__(
+        self, tower: Tower, names: _Names, stored: Collection[str], read: Callable[[str], Array], is_scorer: bool
+    ):
         config = tower.config
         self.layers: int = config.get("n_layers") or config["num_hidden_layers"]
         self.heads: int = config.get("n_heads") or config["num_attention_heads"]
         self.width: int = config.get("dim") or config["hidden_size"]
         self.epsilon: float = config.get("layer_norm_eps", 1e-12)
+        self.pooler_activation = names.pooler_activation
         self._first_position = tower.first_position
         self._embeddings = f"{names.body}.embeddings"
         self._read = read
         # The oldest checkpoints call a layer norm's tensors gamma and beta.
         self._stored = {key.replace(".gamma", ".weight").replace(".beta", ".bias"): key for key in stored}
-        modules = {"embedding_norm": f"{self._embeddings}.LayerNorm", **names.head}
+        modules = {
+            "embedding_norm": f"{self._embeddings}.LayerNorm",
+            **(names.scoring_head if is_scorer else names.head),
+        }
         for layer in range(self.layers):
             prefix = f"{names.body}.{names.layer}.{layer}"
             modules |= {f"{layer}.{role}": f"{prefix}.{part}" for role, part in names.parts.items()}
         self._keys = {role: (f"{module}.weight", f"{module}.bias") for role, module in modules.items()}
+        if is_scorer:
+            return
         weight, bias = self._keys["decoder"]
         if config.get("tie_word_embeddings", True) and weight not in self._stored:
             weight = f"{self._embeddings}.word_embeddings.weight"
         self._keys["decoder"] = (weight, bias if bias in self._stored else names.bias)
 
     def is_complete(self) -> bool:
-        """Whether the file has every layer, the masked-LM head included."""
+        """Whether the file has every layer, the head included."""
         return all(key in self._stored for keys in self._keys.values() for key in keys)
 
     def __getitem__(self, role: str) -> Affine:
@@ -114,9 +129,12 @@ class Weights:
         weight, bias = self._keys[role]
         return Affine(self._tensor(weight), self._tensor(bias))
 
-    def embed(self, window: list[int]) -> Array:
-        """A window's input embeddings, shaped (1, position, width)."""
-        return (self._words[window] + self._positions[: len(window)])[None]
+    def embed(self, window: list[int], second_from: int | None = None) -> Array:
+        """A window's input embeddings, shaped (1, position, width). From `second_from` on, tokens are of type 1."""
+        embeddings = self._words[window] + self._positions[: len(window)]
+        if second_from is not None and second_from < len(window):
+            embeddings[second_from:] += self._types[1] - self._types[0]
+        return embeddings[None]
 
     @cached_property
     def decoder_matrix(self) -> Array:
@@ -129,10 +147,14 @@ class Weights:
 
     @cached_property
     def _positions(self) -> Array:
-        """With the embedding of token type 0 added, as every input has that type."""
+        """With the embedding of token type 0 added, which most tokens have."""
         positions = self._tensor(f"{self._embeddings}.position_embeddings.weight")[self._first_position :]
+        return positions + self._types[0]
+
+    @cached_property
+    def _types(self) -> Array:
         types = f"{self._embeddings}.token_type_embeddings.weight"
-        return positions + self._tensor(types)[0] if types in self._stored else positions
+        return self._tensor(types) if types in self._stored else np.zeros((2, self.width), np.float32)
 
     def _tensor(self, key: str) -> Array:
         if key.endswith("word_embeddings.weight"):
@@ -140,8 +162,8 @@ class Weights:
         return self._read(self._stored[key]).astype(np.float32, copy=False)
 
 
-def known_weights(tower: Tower) -> Weights | None:
-    """The weights, if the ONNX graphs can run this model. None leaves it to transformers."""
+def known_weights(tower: Tower, is_scorer: bool = False) -> Weights | None:
+    """The weights, if the ONNX graphs can run this model or cross-encoder. None leaves it to transformers."""
     config = tower.config
     names = _ARCHITECTURES.get(config.get("model_type", ""))
     is_plain = (
@@ -153,5 +175,5 @@ def known_weights(tower: Tower) -> Weights | None:
     paths = tower.files.weights(tower.folder)
     if names is None or not is_plain or len(paths) != 1:
         return None
-    weights = Weights(tower, names, *open_tensors(paths[0]))
+    weights = Weights(tower, names, *open_tensors(paths[0]), is_scorer)
     return weights if weights.is_complete() else None

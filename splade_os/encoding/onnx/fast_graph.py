@@ -77,7 +77,7 @@ class FastGraph(Graph):
 
     def linear(self, inputs: str, role: str) -> tuple[str, Array]:
         """A linear layer in int8, if the shortcuts allow it."""
-        if not self._shortcuts.int8_layers or role == "transform":
+        if not self._shortcuts.int8_layers or role == "transform" or self.is_one_position:
             return super().linear(inputs, role)
         weight, bias = self.weights[role]
         activations = self._activations[role]

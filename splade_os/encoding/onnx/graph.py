@@ -28,6 +28,8 @@ class Graph:
     def __init__(self, weights: Weights):
         self.weights = weights
         self.linear_inputs: dict[str, str] = {}
+        # Whether the operators now being added see only the first position.
+        self.is_one_position = False
         self._inputs: dict[str, type] = {}
         self._nodes: list[tuple[str, list[str], list[str], dict[str, Any]]] = []
         self._tensors: dict[str, Array] = {}
@@ -38,15 +40,27 @@ class Graph:
 
     def hidden_states(self) -> str:
         """What the vocabulary projection reads: positions by width."""
+        hidden = self._layers()
+        transformed = self.op("BiasGelu", *self.linear(hidden, "transform"))
+        return self.op("Squeeze", self.norm(transformed, "transform_norm"), np.array([0]))
+
+    def score(self) -> str:
+        """A cross-encoder's score, which is read from the first position."""
+        pooled = self.op("Add", *self.linear(self._layers(ends_at_first=True), "pooler"))
+        return self.op("Add", *self.linear(self.op(self.weights.pooler_activation, pooled), "score"))
+
+    def _layers(self, ends_at_first: bool = False) -> str:
         hidden = self.norm(self.input("embeddings", np.float32), "embedding_norm")
         for layer in range(self.weights.layers):
-            projected = self.op("Add", *self.linear(hidden, f"{layer}.attention"))
-            attended = self.op("MultiHeadAttention", *self.split(projected, 3), num_heads=self.weights.heads)
+            query, key, value = self.split(self.op("Add", *self.linear(hidden, f"{layer}.attention")), 3)
+            if ends_at_first and layer == self.weights.layers - 1:
+                query, hidden = (self.op("Gather", each, np.array([0]), axis=1) for each in (query, hidden))
+                self.is_one_position = True
+            attended = self.op("MultiHeadAttention", query, key, value, num_heads=self.weights.heads)
             hidden = self.add_and_norm(hidden, attended, f"{layer}.attended")
             expanded = self.op("BiasGelu", *self.linear(hidden, f"{layer}.up"))
             hidden = self.add_and_norm(hidden, expanded, f"{layer}.down")
-        transformed = self.op("BiasGelu", *self.linear(hidden, "transform"))
-        return self.op("Squeeze", self.norm(transformed, "transform_norm"), np.array([0]))
+        return hidden
 
     def add_and_norm(self, residual: str, inputs: str, role: str) -> str:
         """A linear layer, a residual connection and a layer norm."""

@@ -17,7 +17,7 @@ from splade_os.encoding.checkpoint.weights import Weights
 from splade_os.encoding.formula import Array, Terms
 from splade_os.encoding.onnx.fast_graph import FastGraph, Shortcuts
 from splade_os.encoding.onnx.graph import Graph, Program
-from splade_os.encoding.onnx.runner import Runner
+from splade_os.encoding.onnx.runner import Runner, stacked
 from splade_os.encoding.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def _in_fp32(
     watched = graph.linear_inputs | {"decoder": hidden}
     recorder = Runner(lambda: graph.program(*graph.peak_logits(hidden), *watched.values()), weights, tower.activation)
     rows = [recorder.outputs(window, threads)[2:] for window in calibration]
-    activations = {role: _stacked(parts) for role, parts in zip(watched, zip(*rows, strict=True), strict=True)}
+    activations = {role: stacked(parts) for role, parts in zip(watched, zip(*rows, strict=True), strict=True)}
     return activations, [recorder.terms(window, threads) for window in checks]
 
 
@@ -88,10 +88,6 @@ def _fastest_faithful(weights: Weights, tower: Tower, tokenizer: Tokenizer, thre
             return program | {NOISE: np.array([noise])}
     log.info("No shortcut is accurate enough for this model, so it runs in fp32.")
     return {}
-
-
-def _stacked(parts: tuple[Array, ...]) -> Array:
-    return np.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
 
 
 def _from_fastest(weights: Weights, screen: bool) -> Iterator[Shortcuts]:

@@ -17,7 +17,7 @@ from splade_os.forks import abandon, after_fork
 class Runner:
     """Runs one graph. A session has a fixed number of threads, so one is opened for each number that is used."""
 
-    def __init__(self, program: Callable[[], Program], weights: Weights, activation: str):
+    def __init__(self, program: Callable[[], Program], weights: Weights, activation: str = "relu"):
         self._program = program
         self._weights = weights
         self._activation = activation
@@ -30,10 +30,10 @@ class Runner:
         ids, peaks, *_ = self.outputs(window, threads)
         return terms_of_highest_logits(ids, peaks, self._activation)
 
-    def outputs(self, window: list[int], threads: int) -> list[Array]:
-        """The graph's raw outputs for one window."""
+    def outputs(self, window: list[int], threads: int, second_from: int | None = None) -> list[Array]:
+        """The graph's raw outputs for one window. `second_from` is as for `Weights.embed`."""
         session, input_names = self._session(threads)
-        inputs = {"embeddings": self._weights.embed(window)}
+        inputs = {"embeddings": self._weights.embed(window, second_from)}
         if "decoder" in input_names:
             margin = np.array(screen_margin(len(window)), np.float32)
             inputs |= {"ids": np.array(window), "margin": margin, "decoder": self._weights.decoder_matrix}
@@ -51,6 +51,11 @@ class Runner:
                 session = _open(self._program(), threads)
                 self._sessions[threads] = session, {each.name for each in session.get_inputs()}
             return self._sessions[threads]
+
+
+def stacked(parts: tuple[Array, ...]) -> Array:
+    """What one layer read in several windows, as one row a position."""
+    return np.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
 
 
 def _open(program: Program, threads: int) -> Any:

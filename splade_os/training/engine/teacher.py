@@ -13,7 +13,9 @@ from torch import Tensor
 
 from splade_os.encoding.checkpoint.files import ModelFiles
 from splade_os.encoding.checkpoint.layout import Tower
+from splade_os.encoding.checkpoint.weights import known_weights
 from splade_os.encoding.encoder import Location
+from splade_os.encoding.onnx.cross_encoder import CrossEncoder, Pair
 from splade_os.encoding.runtime import Runtime, best_device, usable_cores
 from splade_os.encoding.torch.model import load_model
 from splade_os.errors import ModelError
@@ -37,6 +39,7 @@ class Teacher:
         self.model = model
         self.tokenizer = load_tokenizer(tower, runtime.trust_remote_code)
         self._max_length = min(_MAX_LENGTH, tower.longest_input)
+        self._on_cpu: CrossEncoder | None = None
 
     @classmethod
     def load(cls, name: Location, runtime: Runtime) -> "Teacher":
@@ -46,7 +49,10 @@ class Teacher:
         if missing or model.config.num_labels != 1:
             raise ModelError(f"{name} is no trained cross-encoder with one score. Try --teacher {DEFAULT_TEACHER}.")
         torch.set_num_threads(runtime.threads or usable_cores())
-        return cls(tower, model.to(runtime.device or best_device()), runtime)
+        teacher = cls(tower, model.to(runtime.device or best_device()), runtime)
+        if teacher.model.device.type == "cpu" and (weights := known_weights(tower, is_scorer=True)):
+            teacher._on_cpu = CrossEncoder(weights, teacher._tokenised, torch.get_num_threads(), runtime.exact)
+        return teacher
 
     @classmethod
     def untrained(cls, tower: Tower, seed: int, runtime: Runtime) -> "Teacher":
@@ -63,6 +69,10 @@ class Teacher:
     def scores(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
         """Score pairs of query and document. A pair that comes twice is scored once."""
         distinct = sorted(dict.fromkeys(pairs), key=lambda pair: len(pair[0]) + len(pair[1]))
+        known = dict(zip(distinct, (self._on_cpu.scores if self._on_cpu else self._in_torch)(distinct), strict=True))
+        return [known[pair] for pair in pairs]
+
+    def _in_torch(self, distinct: Sequence[tuple[str, str]]) -> list[float]:
         on_cpu, threads = self.model.device.type == "cpu", torch.get_num_threads()
         batches = map(self._inputs, chunks(distinct, 1 if on_cpu else _GPU_PAIRS))
 
@@ -74,8 +84,7 @@ class Teacher:
 
         scores = list(chain.from_iterable(overlapped(score, batches, threads if on_cpu else 1)))
         torch.set_num_threads(threads)
-        known = dict(zip(distinct, scores, strict=True))
-        return [known[pair] for pair in pairs]
+        return scores
 
     def with_margins(self, triples: Iterable[Triple]) -> Iterator[Triple]:
         """Return the triples, each with the positive's score minus the negative's as its margin."""
@@ -96,6 +105,14 @@ class Teacher:
 
     def check(self, figures: dict[str, float], step: int) -> None:
         """A cross-encoder has no vectors that could go wrong."""
+
+    def _tokenised(self, pairs: Sequence[tuple[str, str]]) -> list[Pair]:
+        if not pairs:
+            return []
+        queries, documents = map(list, zip(*pairs, strict=True))
+        inputs = self.tokenizer(queries, documents, truncation=True, max_length=self._max_length)
+        types = inputs.get("token_type_ids") or [[]] * len(pairs)
+        return [Pair(ids, len(ids) - sum(kinds)) for ids, kinds in zip(inputs["input_ids"], types, strict=True)]
 
     def _inputs(self, pairs: Sequence[tuple[str, str]]) -> dict[str, Tensor]:
         queries, documents = map(list, zip(*pairs, strict=True))
