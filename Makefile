@@ -10,15 +10,17 @@ demo: .venv/.installed
 	$(BIN)/splade-os demo
 
 test: lint
-	$(BIN)/pytest $(PARALLEL) -m "not assembled"
+	$(BIN)/pytest $(PARALLEL) -m "not assembled and not long"
 
 # No server, and under a minute.
 test-fast: .venv/.installed-dev
 	$(BIN)/pytest -m "not server and not slow"
 
-# Secured OpenSearch, its plugins and Elasticsearch. Maven fetches their parts once; without it, these tests skip.
+# Secured OpenSearch, its plugins and Elasticsearch, and then the runs with kills and restarts. Maven fetches those
+# servers' parts once; without it, their tests skip.
 test-servers: .venv/.installed-dev
-	SPLADE_OS_TEST_SERVERS=elasticsearch:7.17.29 $(BIN)/pytest $(PARALLEL) -m "assembled or each_server"
+	SPLADE_OS_TEST_SERVERS=elasticsearch:7.17.29 $(BIN)/pytest $(PARALLEL) -m "assembled or (each_server and not long)"
+	$(BIN)/pytest $(PARALLEL) -m "long"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -65,10 +65,30 @@ def commands(client, name, records, text, steps):
     verb("status", "status", name)
     verb("search", "search", name, text)
     verb("search --mode hybrid", "search", name, text, "--mode", "hybrid")
+    verb("search --total --sort", "search", name, text, "--total", "--sort", "_score")
+    verb("search --filter", "search", name, text, "--filter", '{"exists": {"field": "title"}}')
+    own = '{"match": {"text": "{{query}}"}}'
+    verb("search --lexical-query", "search", name, text, "--lexical-query", own)
+    verb("search --fusion rrf", "search", name, text, "--fusion", "rrf")
+    verb("search --highlight --passages", "search", name, text, "--highlight", "--passages", 3)
+    verb(
+        "explain --mode hybrid, two documents",
+        "explain",
+        name,
+        text,
+        *(r["_id"] for r in records[:2]),
+        "--mode",
+        "hybrid",
+    )
+    verb("status --check", "status", name, "--check")
+    verb("template", "template", name)
     verb("explain", "explain", name, text, records[0]["_id"])
     verb("inspect", "inspect", name, "--html", "report.html")
     verb("dashboards", "dashboards", name, "-o", "objects.ndjson")
     verb("evaluate", "evaluate", name, *judged)
+    if name == "large":
+        verb("evaluate --fit-weight", "evaluate", name, *judged, "--fit-weight", "--cutoff")
+    verb("backfill --from --prune", "backfill", name, "--field", "pruned", "--from", name, "--prune", "frequent:1")
     verb("tune", "tune", name)
     verb("mine", "mine", name, *judged, "-o", "triples.jsonl")
     verb("train", "train", "triples.jsonl", "--base-model", TINY, "-o", "trained", "--steps", steps)
@@ -94,6 +114,8 @@ def methods(client, name, records, text):
     method("`search_many`, the same", lambda: index.search_many(queries))
     for call in (index.query, index.request, index.search):
         method(f"`{call.__name__}`", lambda call=call: call(text), 30)
+    facet = {"lengths": {"stats": {"field": "splade_terms.term_count"}}}
+    method("`search`, hybrid with a facet", lambda: index.search(text, mode="hybrid", aggs=facet), 30)
     method("`explain`", lambda: index.explain(text, records[0]["_id"]), 5)
     method("`status`", index.status)
 
@@ -101,8 +123,11 @@ def methods(client, name, records, text):
 def service(name, text):
     http = urllib3.PoolManager(retries=False)
 
+    def post(route, **body):
+        return http.request("POST", f"http://127.0.0.1:8391/{route}", json=body).json()
+
     def ask():
-        return http.request("POST", "http://127.0.0.1:8391/query", json={"text": text}).json()["query"]
+        return post("query", text=text)["query"]
 
     def wait():
         while server.poll() is None:
@@ -115,6 +140,12 @@ def service(name, text):
         try:
             method("`splade-os serve`, until it answers", wait)
             method("`POST /query`", ask, 30)
+            method(
+                "`POST /request`, hybrid with a total",
+                lambda: post("request", text=text, mode="hybrid", total=True),
+                30,
+            )
+            method("`POST /enrich`", lambda: post("enrich", documents=[{"text": text}])["documents"], 30)
         finally:
             server.terminate()
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import sys
 from datetime import UTC, datetime
@@ -39,9 +40,13 @@ class _Lines(logging.Handler):
 
 
 def show_logs(style: Style) -> None:
-    """Send this package's log to standard error. Off a terminal, that takes in the libraries' warnings too."""
+    """Send this package's log to standard error. Off a terminal, that takes in Python's warnings too."""
     handler = _Lines(style)
-    others = [] if style == "plain" else ["py.warnings", "huggingface_hub"]
+    others = [] if style == "plain" else ["py.warnings"]
+    if style == "json":
+        # The hub's client writes to standard error by itself.
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     logging.captureWarnings(style != "plain")
     for name in ["splade_os", "uvicorn", *others]:
         logger = logging.getLogger(name)

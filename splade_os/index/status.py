@@ -79,7 +79,8 @@ def is_current(cluster: Cluster, snapshot: FieldSnapshot, max_share: float) -> b
     for index in catalog.read_indexes(cluster, snapshot.name):
         field, details = snapshot.field_of(index.name), catalog.read_details(cluster, index.name, snapshot.name)
         scanner = Scanner(cluster, index.name, details.settings, details.alias_filters)
-        checkpoints.resume(scanner, index, details, field, Slice())
+        if (found := checkpoints.find(index, details, field, Slice())) and not found.has_failures:
+            scanner.resume(found.shards, checkpoints.lacking_vectors(field))
         for hit in scanner.changes():
             state, text = _state(field, hit.source)
             outdated += state in ("stale", "missing") or bool(text and not index.maps(field))

@@ -78,7 +78,15 @@ def test_windows_score_no_worse_than_truncation(cli, client, name, collection):
         scores = ndcg(cli, name, folder, "--mode", "sparse", "--query-mode", mode)
         assert scores["sparse"] >= REFERENCE[collection][mode] - 0.005
     assert ndcg(cli, name, folder, "--mode", "hybrid")["hybrid"] >= HYBRID[collection]
-    check_the_cutoff(SparseIndex.open(client, name), folder)
+    index = SparseIndex.open(client, name)
+    assert not index.field.passages and not index.field.html
+    check_the_cutoff(index, folder)
+
+    cli("backfill", name, "--field", "pruned", "--from", name, "--prune", "frequent:1")
+    whole, pruned = (
+        ndcg(cli, name, folder, "--mode", "sparse", "--field", each)["sparse"] for each in ("splade", "pruned")
+    )
+    assert pruned >= whole - 0.005
 
 
 def test_long_documents_do_not_crowd_out_short_ones(client, name):

@@ -144,6 +144,14 @@ def test_status_check_misses_no_stale_vector(cli, client, name, encoder, monkeyp
     client.index(index=name, id="new", body={"text": "storm"}, refresh=True)
     assert cli("status", name, "--max-share", 0.005, "--json", status=1)["documents"] == 201
 
+    # A document that could not be written lies before the checkpoint, and is still found.
+    client.indices.put_mapping(index=name, body={"dynamic": False})
+    client.update(index=name, id="2", body={"doc": {"text": "bread", "late": "no number"}})
+    client.indices.put_mapping(index=name, body={"properties": {"late": {"type": "long"}}})
+    client.bulk(index=name, body=[line for _ in range(60) for line in ({"index": {}}, {"text": "cats"})])
+    assert cli("backfill", name, "--json", status=1)["failed"] == 1
+    cli("status", name, "--check", status=1)
+
 
 def test_workers_share_a_port_and_their_metrics(client, url, name, encoder):
     index = SparseIndex.create(client, name, encoder, ["text"])

@@ -48,6 +48,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
     # A digest of the index's UUID, its alias's filter and the job's slice.
     scope: str
     shards: list[ShardCheckpoint]
+    # Some document on the way could not be written.
+    has_failures: bool = False
 
     @property
     def purpose(self) -> tuple[str, str]:

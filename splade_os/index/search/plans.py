@@ -31,6 +31,8 @@ class Plan(msgspec.Struct, frozen=True, dict=True):
     rare_share: float
     depth: int = DEPTH
     least_share: float = 1.0
+    # How many the index had.
+    documents: int = 0
 
     def __str__(self) -> str:
         return f"defer {self.deferred:.0%}, rescore {self.window}"
@@ -58,7 +60,9 @@ class Plan(msgspec.Struct, frozen=True, dict=True):
 
     def fills_the_page(self, vector: Vector) -> bool:
         """Whether the first phase is known to find enough documents."""
-        return any(token in self._shares for token in self.split(vector)[0])
+        shares = [self._shares[token] for token in self.split(vector)[0] if token in self._shares]
+        # A term is listed only if twice `DEPTH` documents have it.
+        return any(self.depth == DEPTH or each * self.documents * self.least_share >= 4 * self.depth for each in shares)
 
     @cached_property
     def _shares(self) -> dict[str, float]:

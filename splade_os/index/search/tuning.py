@@ -119,10 +119,10 @@ def tune(
         raise InputError(f"Tuning needs {_FEWEST_QUERIES} different queries, not {len(vectors)}. Give --queries more.")
     mode = (query_mode or snapshot.field.config.query_mode) if isinstance(used[0], str) else READY_VECTORS
     template = Plan(snapshot.name, snapshot.field.name, mode, 0, 0, *_statistics(sample))
-    trials: list[Trial] = []
+    documents, trials = cluster.count(snapshot.name), list[Trial]()
     chosen: dict[int, tuple[Plan, Trial]] = {}
     for depth, least_share in CASES:
-        case = replace(template, depth=depth, least_share=least_share)
+        case = replace(template, depth=depth, least_share=least_share, documents=documents)
         filters = _passing(least_share, cluster, snapshot.name)
         benches = (
             _Bench(cluster, snapshot, vectors[: _MOST_DEEP_QUERIES if filters else None][at::2], depth, filters)

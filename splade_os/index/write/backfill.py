@@ -48,7 +48,7 @@ class Backfill:
         self._context = context
         self._snapshot = snapshot
         self._rounds = rounds
-        self._follows_default = False
+        self._follows_default = self._resumed_past_failures = False
 
     def check(self) -> FieldSnapshot:
         """Raise unless the backfill can start, and return the field as it would be. The index is not changed."""
@@ -105,13 +105,18 @@ class Backfill:
     def _round(self, resumes: bool = False) -> int:
         rewriters = self._prepare()
         for scanner, index, details in self._rounds.scanners() if resumes else ():
-            if not scanner.has_begun:
-                checkpoints.resume(scanner, index, details, self._snapshot.field, self._context.slice)
+            field = self._snapshot.field
+            if not scanner.has_begun and (found := checkpoints.find(index, details, field, self._context.slice)):
+                scanner.resume(found.shards, checkpoints.lacking_vectors(field))
+                self._resumed_past_failures |= found.has_failures
         return self._rounds.round(rewriters, self._changes)
 
     def _save_checkpoints(self) -> None:
-        for each in self._rounds.scanners():
-            checkpoints.save(self._context.cluster, *each, self._snapshot.field, self._context.slice)
+        context, field = self._context, self._snapshot.field
+        has_failures = self._resumed_past_failures or context.report.failed > 0
+        for scanner, index, details in self._rounds.scanners():
+            reached = checkpoints.of_scan(scanner, details, field, context.slice, has_failures)
+            checkpoints.save(context.cluster, index, reached)
 
     def _with_mapped_vectors(self, rewriters: list[Rewriter], is_first: bool = False) -> list[Rewriter]:
         """A follower outlives an alias that was moved to such an index, as that may be undone."""

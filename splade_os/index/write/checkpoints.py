@@ -20,32 +20,27 @@ _FEWEST_WRITES, _MOST_WRITES = 50, 20_000
 _MOST_STORED = 64
 
 
-def resume(scanner: Scanner, index: IndexMapping, details: IndexDetails, field: VectorField, part: Slice) -> None:
-    """Let a new scanner pass over what is known to be current. It still reads the documents that have no vector."""
+def find(index: IndexMapping, details: IndexDetails, field: VectorField, part: Slice) -> Checkpoint | None:
+    """The furthest checkpoint that holds for this index, field and slice."""
     scopes = {_scope(details, part), _scope(details, Slice())}
     found = [each for each in index.meta.checkpoints if each.field == field.label and each.scope in scopes]
-    if found:
-        scanner.resume(max(found, key=lambda each: each.writes).shards, lacking_vectors(field))
+    return max(found, key=lambda each: each.writes, default=None)
 
 
-def save(
-    cluster: Cluster, scanner: Scanner, index: IndexMapping, details: IndexDetails, field: VectorField, part: Slice
-) -> None:
-    """Store the scanner's position, if it is well past the stored one. It never fails the job."""
-    new = Checkpoint(field.label, _scope(details, part), scanner.committed())
-    before = max(
-        (
-            each.writes
-            for each in index.meta.checkpoints
-            if each.histories == new.histories and each.purpose == new.purpose
-        ),
-        default=0,
-    )
+def of_scan(scanner: Scanner, details: IndexDetails, field: VectorField, part: Slice, has_failures: bool) -> Checkpoint:
+    """How far a scanner has come."""
+    return Checkpoint(field.label, _scope(details, part), scanner.committed(), has_failures)
+
+
+def save(cluster: Cluster, index: IndexMapping, new: Checkpoint) -> None:
+    """Store a checkpoint, if it is well past the stored one or clears its failures. It never fails the job."""
+    same = (each for each in index.meta.checkpoints if (each.purpose, each.histories) == (new.purpose, new.histories))
+    before = sum(each.writes for each in same if new.has_failures or not each.has_failures)
     if new.writes - before < min(_MOST_WRITES, max(_FEWEST_WRITES, new.writes // 10)):
         return
 
     def store(meta: Meta) -> None:
-        if field.name in meta.fields:
+        if new.field.partition(":")[0] in meta.fields:
             meta.checkpoints = sorted(
                 [*(each for each in meta.checkpoints if each.purpose != new.purpose), new], key=lambda each: each.writes
             )[-_MOST_STORED:]

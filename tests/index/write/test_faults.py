@@ -71,6 +71,7 @@ def test_a_fifth_of_all_requests_fail(client, url, name, encoder, small_batches,
         assert_holds_exactly(client, index, documents, encoder, passages)
 
 
+@pytest.mark.long
 @pytest.mark.server
 def test_a_node_restart(encoder, small_batches):
     documents, reports = corpus(2000), [Report(), Report()]
@@ -111,6 +112,7 @@ def write_until(stop, client, name, documents):
     return versions.total()
 
 
+@pytest.mark.long
 @pytest.mark.needs("ingest-common")
 def test_a_backfill_killed_five_times_beside_a_writer(cli, client, url, name, toy, encoder):
     documents, stop, rng = corpus(20_000), threading.Event(), random.Random(3)

@@ -91,6 +91,7 @@ def relocate_a_primary(client, nodes):
     settle(client)
 
 
+@pytest.mark.long
 @pytest.mark.server
 def test_every_copy_ends_as_the_owner_wrote_it(toy, other_toy):
     encoders = {"first": SpladeEncoder.from_pretrained(toy), "second": SpladeEncoder.from_pretrained(other_toy)}
