@@ -15,6 +15,7 @@ import urllib3
 
 from benchmarks import million
 from benchmarks.common import TINY, hardware, marco_queries, table
+from benchmarks.page import PORT as SERVICE_PORT
 from benchmarks.page import serving, through_http
 from benchmarks.search import TIMED, TUNED_ON, bool_query, cell, overlap, race, ratio, settled_size
 from splade_os import SparseIndex, SpladeEncoder, connect
@@ -22,6 +23,8 @@ from splade_os.cluster.local import LocalNode
 from splade_os.index.documents import sampled_documents
 
 PORT, PAGE = 9281, 24
+# No setting was chosen on the queries from here on.
+FIRST_QUERY = 1000
 SETTINGS = {"number_of_replicas": 0, "refresh_interval": -1, "translog.flush_threshold_size": "4gb"}
 FACET = {"groups": {"terms": {"field": "group"}}}
 # `tune` sees none of these. Those that depend on the query differ from one search to the next.
@@ -55,11 +58,15 @@ def scores(hits):
 
 def filtered_pages(client, url, index, queries):
     http, rows = urllib3.PoolManager(), []
+
+    def served_vector(text):
+        return http.request("POST", f"http://127.0.0.1:{SERVICE_PORT}/vector", json={"text": text}).json()["vector"]
+
     for share, make in FILTERS.items():
         searches = [(text, make(random.Random(at))) for at, text in enumerate(queries)]
 
-        def plain(search):
-            query = {"bool": {"must": bool_query(index.vector(search[0])), "filter": search[1]}}
+        def plain(search, vector_of=index.vector):
+            query = {"bool": {"must": bool_query(vector_of(search[0])), "filter": search[1]}}
             return by_hand(client, index.name, {"query": query, "_source": ["text"], "track_total_hits": False}, PAGE)
 
         def served(search):
@@ -70,13 +77,14 @@ def filtered_pages(client, url, index, queries):
         contenders = {
             "plain": plain,
             "Python": lambda it: scores(index.search(it[0], PAGE, filter=it[1])),
+            "plain, serve": lambda it: plain(it, served_vector),
             "serve": served,
         }
         times, results = race(contenders, searches)
-        ratios = [ratio(times, "plain", name) for name in ("Python", "serve")]
+        ratios = [ratio(times, "plain", "Python"), ratio(times, "plain, serve", "serve")]
         least = min(overlap(results[name], results["plain"]) for name in ("Python", "serve"))
         rows.append([share, *map(cell, times.values()), *ratios, f"{least:.3f}"])
-    header = ["filter passes", "plain", "Python", "serve", "Python vs plain", "serve vs plain", "overlap"]
+    header = ["filter passes", "plain", "Python", "plain, serve", "serve", "gain in Python", "gain, serve", "overlap"]
     table(f"k = {PAGE}, unpruned and tuned, text to hits, ms as mean / p99", header, rows)
 
 
@@ -150,10 +158,10 @@ def main(versions, documents, build_only):
                     print(index.name, tuning.verdict, tuning.pruning, sep="\n", flush=True)
             if not build_only:
                 with serving(whole.name, node.url):
-                    filtered_pages(client, node.url, whole, queries)
+                    filtered_pages(client, node.url, whole, queries[FIRST_QUERY:])
                 with serving(pruned.name, node.url):
-                    pruning(client, node.url, whole, pruned, queries)
-                savings(client, whole, pruned, queries)
+                    pruning(client, node.url, whole, pruned, queries[FIRST_QUERY:])
+                savings(client, whole, pruned, queries[FIRST_QUERY:])
         finally:
             node.stop()
 

@@ -31,7 +31,7 @@ def test_each_parameter_is_named_and_documented(name):
 def test_every_search_method_takes_every_option_with_its_default():
     options = {field.name: field.default for field in dataclasses.fields(SearchOptions)}
     for method in (SparseIndex.search, SparseIndex.search_many, SparseIndex.request, SparseIndex.requests):
-        assert {name: each.default for name, each in list(parameters(method).items())[1:]} == options
+        assert {name: each.default for name, each in list(parameters(method).items())[1:] if name != "final"} == options
     for name in ("search", "search_many"):
         assert parameters(getattr(AsyncSparseIndex, name)) == parameters(getattr(SparseIndex, name))
 

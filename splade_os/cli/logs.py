@@ -16,7 +16,7 @@ Style = Literal["plain", "stamped", "json"]
 
 # The cluster's reason for refusing a document often quotes the value at fault.
 _REFUSAL = re.compile(r"(refused the request \(\w+)(?:: (failed to parse field \[[^\]]{1,200}\]))?.*", re.DOTALL)
-_QUOTED_VALUE = re.compile(r"(Preview of field's value|For input string): .*", re.DOTALL)
+_QUOTED_VALUE = re.compile(r"(Preview of field's value|For input string): (.*(?=\)\.)|.*)", re.DOTALL)
 
 
 class _Lines(logging.Handler):

@@ -1,5 +1,6 @@
 """Running a long job: progress, saved failures, clean interruption and the final counts."""
 
+import gc
 import logging
 import os
 import secrets
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LOG_LINE_SECONDS = 10
+
+
+def settle_in() -> None:
+    """For a process that runs for months. Garbage is collected often again, where start-up had it wait for hours."""
+    gc.set_threshold(1000)
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def test_four_slices_started_at_once_on_a_new_index(url, client, name, toy, enco
     file = jsonl(tmp_path / "in.jsonl", records := corpus(600, repeats=200))
     common = ["--model", toy, "--url", url, "--json"]
     counts = totals([spawn("index", name, file, "--slice", f"{at}/4", *common) for at in range(4)])
-    assert counts == {"read": 800, "written": 800}
+    assert counts == {"read": 800, "written": 800, "encoded": 800}
     assert_holds(client, name, records, encoder)
 
 

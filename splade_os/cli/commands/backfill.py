@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from splade_os.cli import options
-from splade_os.cli.progress import watched_job
+from splade_os.cli.progress import settle_in, watched_job
 from splade_os.cli.terminal import print_json, say
 from splade_os.errors import ClusterError
 
@@ -98,6 +98,8 @@ def command(
         estimate = task.open_index().estimate_backfill(source=task.open_source(), versioning=versioning, **throttle)
         (print_json if as_json else _print_estimate)(estimate)
         return
+    if follow:
+        settle_in()
     total = part.share_of(_count(cluster, name) if ids is None else len(ids))
     with watched_job("backfill", lambda: total, failures, as_json) as report, ExitStack() as stack:
         if metrics_port:

@@ -5,6 +5,7 @@ import click
 
 from splade_os.cli import options
 from splade_os.cli.logs import Style, log_style, show_logs
+from splade_os.cli.progress import settle_in
 from splade_os.cli.terminal import note
 from splade_os.extras import require_extra
 
@@ -40,6 +41,7 @@ def command(
     from splade_os.encoding.runtime import usable_cores
     from splade_os.service.server import serve
 
+    settle_in()
     opening = {"field": field, "model": model, "threads": max(1, usable_cores() // workers)} | runtime
     ready = partial(note, f"Serving {name}. The API is described at http://{host}:{port}/docs")
     serve(partial(_open_index, connection, name, opening, log_style()), host, port, workers, ready)

@@ -53,8 +53,11 @@ class Search:
             return [self._with_hit_options(planned)]
         self._plan = None
         if not options.is_rrf:
-            clause = ranking.unfiltered() if self._filters_late else ranking.clause()
-            return [self._with_hit_options(search_request(clause, *page)) | self._summaries()]
+            # Inside the query, the cutoff would take the cluster off its fast path.
+            uncut = ranking.uncut()
+            clause = uncut or (ranking.unfiltered() if self._filters_late else ranking.clause())
+            cutoff = {"min_score": ranking.least_score} if uncut else {}
+            return [self._with_hit_options(search_request(clause, *page)) | cutoff | self._summaries()]
         depth = rrf.depth_for(options.offset + options.k)
         sides = (search_request(ranking.narrowed(side), depth) for side in (ranking.sparse(), ranking.lexical))
         bodies = [self._with_hit_options(side) for side in sides]

@@ -51,6 +51,12 @@ class Ranking:
         """The clause of a `sparse` or `hybrid` query, for a request that applies `filters` elsewhere."""
         return self._cut(self._scoring)
 
+    def uncut(self) -> Clause | None:
+        """The clause for a request that has the cutoff as its `min_score`. None where that would not do the same."""
+        # The inner hits of `collapse` ignore a `min_score`, and a document with the query's code is spared the cutoff.
+        is_simple = self.options.mode != "bm25" and not self.options.collapse and not self._exact_match
+        return filtered(self._scoring, self.filters) if self.least_score and is_simple else None
+
     def with_filter_share(self, find_share: FilterShare) -> "Ranking":
         """With the share that its filters pass, if the shape of its request may depend on that."""
         if not self.options.is_top_hits or not self.filters:

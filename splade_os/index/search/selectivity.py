@@ -14,8 +14,8 @@ from splade_os.errors import SpladeError
 from splade_os.formats.documents import to_json
 from splade_os.index.queries import Clause
 
-# On either side of this, the other shape is slower. docs/benchmarks.md has the measurements.
-BROAD_SHARE = 0.08
+# The two shapes are level at 5 to 16%, depending on the processor. This errs towards the plain one.
+BROAD_SHARE = 0.2
 # In a smaller index, neither shape takes long.
 _FEWEST_DOCUMENTS = 5000
 _FRESH_SECONDS = 600

@@ -18,17 +18,18 @@ DOCUMENTS = [
 ]
 
 
-def counts(**given):
-    return {"read": sum(given.values()), "written": 0, "unchanged": 0, "skipped": 0, "failed": 0} | given
+def counts(encoded=0, **given):
+    none = {"written": 0, "unchanged": 0, "skipped": 0, "failed": 0}
+    return {"read": sum(given.values()), "encoded": encoded} | none | given
 
 
 def test_a_second_run_encodes_only_changed_text(client, name, encoder, encoded):
     index = SparseIndex.create(client, name, encoder)
-    assert index.add(DOCUMENTS).counts() == counts(written=3)
+    assert index.add(DOCUMENTS).counts() == counts(written=3, encoded=2)
     encoded.clear()
     assert SparseIndex.open(client, name).add(DOCUMENTS).counts() == counts(unchanged=3)
     changed = [DOCUMENTS[0] | {"year": 1999}, DOCUMENTS[1] | {"text": "dogs"}, DOCUMENTS[2]]
-    assert index.add(changed).counts() == counts(written=2, unchanged=1)
+    assert index.add(changed).counts() == counts(written=2, unchanged=1, encoded=1)
     assert encoded == ["taxes dogs"]
     assert [hit.source for hit in index.search("cats", 1)] == [
         {"title": "cats", "text": "the small cats", "year": 1999}
@@ -64,9 +65,11 @@ def test_bad_records_fail_alone_and_can_be_fed_back(cli, client, name, toy, tmp_
     records = [{"id": 1, "text": "cats", "year": 1}, {"id": "x" * 513, "text": "a"}, {"id": "", "text": "a"}, [1]]
     source = jsonl(tmp_path / "in.jsonl", records)
     source.write_text(source.read_text() + '\n{"cut\n')
-    assert cli("index", name, source, "--model", toy, "--json", status=1) == counts(written=1, failed=4)
+    assert cli("index", name, source, "--model", toy, "--json", status=1) == counts(written=1, failed=4, encoded=1)
     jsonl(source, [{"id": 2, "text": "dogs", "year": "soon"}, {"id": 3, "text": "bank"}])
-    assert cli("index", name, source, "--failures", "bad.jsonl", "--json", status=1) == counts(written=1, failed=1)
+    assert cli("index", name, source, "--failures", "bad.jsonl", "--json", status=1) == counts(
+        written=1, failed=1, encoded=2
+    )
     (failure,) = read_jsonl(tmp_path / "bad.jsonl")
     assert "year" in failure["_error"]
     cli("index", name, jsonl(source, [failure | {"year": 2}]))
@@ -114,7 +117,7 @@ def test_conflicts_are_refused_before_anything_is_written(cli, client, name, toy
     assert "of type long" in cli("index", name, more, "--field", "year", "--model", toy, status=1)
     assert "different model" in cli("search", name, "cats", "--model", other_toy, status=1)
     assert len(sources(client, name)) == 3
-    assert cli("index", name, more, "--exact", "--model", toy, "--json") == counts(written=1)
+    assert cli("index", name, more, "--exact", "--model", toy, "--json") == counts(written=1, encoded=1)
 
 
 def test_a_misspelt_text_field_lists_the_fields_found(cli, client, name, toy, tmp_path):

@@ -74,7 +74,7 @@ def test_an_unmapped_field_of_the_same_name(client, name, refused):
 
 def test_a_misspelt_text_field(client, name, refused):
     owned_index(client, f"{name}-b", CATS)
-    assert "Fields found: text" in refused("--text-field", "text.keyword")
+    assert "Fields found: text" in refused("--text-field", "text.keywords")
 
 
 def test_different_models_behind_one_alias(client, name, refused, encoder, other_toy):
