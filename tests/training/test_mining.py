@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 from pathlib import Path
 
 import pytest
@@ -128,6 +129,29 @@ def test_adapt(cli, client, name, encoder, teacher, documents, log):
     assert ("is recommended" in cli(*command)) == record["recommended"]
     assert SpladeEncoder.from_pretrained("out").config.model.weights != encoder.config.model.weights
     assert "model-labelled" in Path("out/README.md").read_text()
+
+
+@pytest.mark.one_server
+def test_adapt_judges_the_serving_model_and_its_advice_can_be_followed(
+    cli, client, name, toy, teacher, documents, monkeypatch
+):
+    cli("backfill", name, "--field", "adapted", "--model", toy, "--text-field", "text", "--prune", "frequent:1")
+    serving, indexed, temporary = SparseIndex.open(client, name).encoder.config, [], Corpus.temporary
+
+    def recording(corpus, texts, encoder, name):
+        indexed.append(encoder.config)
+        return temporary(corpus, texts, encoder, name)
+
+    monkeypatch.setattr(Corpus, "temporary", recording)
+    monkeypatch.setattr(adaptation, "_verdict", lambda *a, real=adaptation._verdict: real(*a) | {"recommended": True})
+    options = ["--teacher", teacher, "--query-count", 30, "--steps", 2]
+    for output, base in (("first", []), ("second", ["--base-model", "first"])):
+        advice = cli("adapt", name, "-o", output, *options, *base)
+        assert indexed[-2] == serving != indexed[-1]
+    commands = [shlex.split(line)[1:] for line in advice.splitlines() if line.startswith("splade-os ")]
+    for command in commands:
+        cli(*command)
+    assert SparseIndex.open(client, name).field.name == "adapted_2"
 
 
 @pytest.mark.one_server

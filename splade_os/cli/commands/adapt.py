@@ -1,4 +1,5 @@
 import shlex
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,6 +79,14 @@ def _print_verdict(record: dict[str, Any], corpus: "Corpus", output: Path) -> No
     fields += ["--prune", kept["prune"]] if kept["prune"] else []
     if corpus.sparse and is_same_text:
         fields += ["--passages" if corpus.sparse.field.passages else "--no-passages"]
+    name = _unused_field(corpus)
     say("The new model is recommended. To move to it with no downtime:")
-    say(shlex.join(["splade-os", "backfill", corpus.name, "--field", "adapted", "--model", str(output), *fields]))
-    say(shlex.join(["splade-os", "switch", corpus.name, "adapted"]))
+    say(shlex.join(["splade-os", "backfill", corpus.name, "--field", name, "--model", str(output), *fields]))
+    say(shlex.join(["splade-os", "switch", corpus.name, name]))
+
+
+def _unused_field(corpus: "Corpus") -> str:
+    from splade_os.index.mapping.catalog import read_indexes
+
+    taken = {path for index in read_indexes(corpus.cluster, corpus.name) for path in index.fields}
+    return next(name for name in chain(["adapted"], (f"adapted_{at}" for at in count(2))) if name not in taken)

@@ -52,13 +52,15 @@ def run_adaptation(
     runtime: Runtime,
 ) -> dict[str, Any]:
     """Run or resume every stage. `adapt` documents the arguments; `overrides` are the settings that the user chose."""
-    settings, present = parse_settings(overrides), _present_encoder(corpus, base_model, runtime)
+    settings, start = parse_settings(overrides), _starting_encoder(corpus, base_model, runtime)
+    # The new model has to beat the one that serves, wherever its training starts.
+    present = corpus.sparse.encoder if corpus.sparse else start
     logged = None if query_log is None else sorted({text.strip() for text in query_log} - {""})
-    inputs = [corpus.name, corpus.text_fields, logged, query_count, present.config, str(teacher_name), corpus_size]
-    run = RunFolder(output, "adaptation", [*inputs, settings])
+    inputs = [corpus.name, corpus.text_fields, logged, query_count, start.config, str(teacher_name), corpus_size]
+    run = RunFolder(output, "adaptation", [*inputs, settings, *[present.config] * (present is not start)])
     if record := run.finished():
         return record
-    base, teacher = load_base(present, settings, runtime), Teacher.load(teacher_name, runtime)
+    base, teacher = load_base(start, settings, runtime), Teacher.load(teacher_name, runtime)
     sample = run.work / "sample.json"
     texts = read_json(sample) if sample.exists() else corpus.sample(corpus_size, settings.seed)
     queries = _queries(texts, logged, query_count, settings.seed)
@@ -77,7 +79,7 @@ def run_adaptation(
     parts = stages.labelled(triples, teacher)
     confirmed = stages.saved_triples(run.work / "confirmed.jsonl", lambda: _confirmed(parts, may_swap=bool(logged)))
     _fine_tune(confirmed, base, run.path, overrides, runtime)
-    kept = {key: getattr(present.config, key) for key in ("max_length", "truncate", "prune")}
+    kept = {key: getattr(start.config, key) for key in ("max_length", "truncate", "prune")}
     with corpus.temporary(texts, SpladeEncoder.from_pretrained(run.path, **kept, **asdict(runtime)), name) as copy:
         after = _rankings(copy, held_out)
     return run.finish(_verdict(teacher, held_out, texts, before, after) | {"encoding": kept})
@@ -89,7 +91,7 @@ def _fine_tune(triples: Path, base: SpladeEncoder, output: Path, overrides: dict
     train_model(stages.training_data([triples], settings), base, output, settings, runtime, model_labelled=True)
 
 
-def _present_encoder(corpus: Corpus, base_model: Location | None, runtime: Runtime) -> SpladeEncoder:
+def _starting_encoder(corpus: Corpus, base_model: Location | None, runtime: Runtime) -> SpladeEncoder:
     if base_model:
         return SpladeEncoder.from_pretrained(base_model, **asdict(runtime))
     if corpus.sparse is None:
