@@ -7,8 +7,8 @@ from splade_os.cluster.calls import path
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError
 from splade_os.formats.documents import Record
-from splade_os.index.mapping.setup import installation
 from splade_os.index.mapping.field_encoder import FieldEncoder
+from splade_os.index.mapping.setup import installation
 from splade_os.index.sparse_index import SparseIndex
 
 
