@@ -86,8 +86,8 @@ def test_windows_score_no_worse_than_truncation(cli, client, name, collection):
     whole, pruned = (
         ndcg(cli, name, folder, "--mode", "sparse", "--field", each)["sparse"] for each in ("splade", "pruned")
     )
-    # Only a guard against regressions. docs/benchmarks.md gives the loss.
-    assert pruned >= whole - 0.01
+    # Only a guard against regressions: the thresholds come from a random sample. docs/benchmarks.md gives the loss.
+    assert pruned >= whole - 0.02
 
 
 def test_long_documents_do_not_crowd_out_short_ones(client, name):

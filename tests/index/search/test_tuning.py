@@ -32,7 +32,6 @@ def tuned(index, monkeypatch):
     """On an index this small no plan is really faster, and a test must not depend on the clock."""
     monkeypatch.setattr(tuning._Bench, "milliseconds", lambda _, plans: [2.0, *(1 - plan.deferred for plan in plans)])
     monkeypatch.setattr("splade_os.index.search.selectivity._FEWEST_DOCUMENTS", 0)
-    monkeypatch.setattr(tuning, "_MOST_DEEP_QUERIES", 60)
     assert index.tune(vectors(1, 40, 10), dry_run=True).trials
     assert not SparseIndex.open(index.cluster.client, index.name).snapshot.plans
     assert index.tune(vectors(1, 200, 10)).chosen.overlap >= 0.99
