@@ -197,7 +197,11 @@ def check_can_hold(cluster: Cluster, index: IndexMapping, field: VectorField) ->
     elif kind and cluster.count(index.name):
         problem = "holds values from another tool, which would be overwritten"
     elif any(hit.source for hit in sample(cluster, index.name, 200, source=sorted({*field.keys} - {field.stamp_name}))):
-        problem = "is not mapped, but documents hold values of their own under that name"
+        # Another slice may have mapped the field and written to it since `index` was read.
+        if field.name in (latest := read_indexes(cluster, index.name)[0]).meta.fields:
+            check_can_hold(cluster, latest, field)
+        else:
+            problem = "is not mapped, but documents hold values of their own under that name"
     if problem:
         raise IndexStateError(f"The field {field.name!r} of {index.name} {problem}. Choose a new --field.")
 

@@ -3,10 +3,13 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 from opensearchpy import RequestError
 
 from splade_os import SparseIndex, SpladeEncoder
+from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError
+from splade_os.index.mapping import catalog
 from splade_os.index.mapping.schema import vector_properties
 from tests.support.indexes import owned_index, sources
 from tests.support.proxy import error, proxy
@@ -70,6 +73,17 @@ def test_a_derived_source(client, name, refused):
 def test_an_unmapped_field_of_the_same_name(client, name, refused):
     owned_index(client, f"{name}-b", {"1": {"text": "cats", "splade": {"mine": 1}}}, TEXT | {"dynamic": False})
     assert "values of their own" in refused()
+
+
+def test_another_slices_first_vectors_are_not_taken_for_the_owners(client, name, encoder):
+    owned_index(client, name, CATS)
+    (stale,) = catalog.read_indexes(Cluster(client), name)
+    index = SparseIndex.create(client, name, encoder, ["text"])
+    index.backfill()
+    catalog.check_can_hold(index.cluster, stale, index.field)
+    other = replace(index.field, config=encoder.with_pruning("top_k:2").config)
+    with pytest.raises(IndexStateError, match="top_k"):
+        catalog.check_can_hold(index.cluster, stale, other)
 
 
 def test_a_misspelt_text_field(client, name, refused):
