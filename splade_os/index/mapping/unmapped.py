@@ -4,7 +4,7 @@ import re
 
 from splade_os.cluster.cluster import Cluster
 from splade_os.errors import UnmappedVectorsError
-from splade_os.index.mapping.catalog import IndexMapping
+from splade_os.index.mapping.catalog import IndexMapping, read_indexes
 from splade_os.index.mapping.names import passages_name, stamp_name
 from splade_os.index.sampling import sample
 
@@ -25,6 +25,10 @@ def require_no_unmapped_vectors(cluster: Cluster, index: IndexMapping, field: st
         for hit in sample(cluster, index.name, _SAMPLE, source=[evidence])
         for value in hit.source.values()
     ):
+        # Another slice may have mapped the field and written to it since `index` was read.
+        if (latest := read_indexes(cluster, index.name)[0]).fields != index.fields:
+            require_no_unmapped_vectors(cluster, latest, field, has_passages)
+            return
         outcome = "each token became a field of its own" if is_exploded else "they cannot be searched"
         raise UnmappedVectorsError(
             f"{index.name} got splade-os vectors in {field!r} before it had their mapping, as from a _reindex, so "

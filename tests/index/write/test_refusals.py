@@ -11,6 +11,7 @@ from splade_os.cluster.cluster import Cluster
 from splade_os.errors import IndexStateError
 from splade_os.index.mapping import catalog
 from splade_os.index.mapping.schema import vector_properties
+from splade_os.index.mapping.unmapped import require_no_unmapped_vectors
 from tests.support.indexes import owned_index, sources
 from tests.support.proxy import error, proxy
 
@@ -80,6 +81,7 @@ def test_another_slices_first_vectors_are_not_taken_for_the_owners(client, name,
     (stale,) = catalog.read_indexes(Cluster(client), name)
     index = SparseIndex.create(client, name, encoder, ["text"])
     index.backfill()
+    require_no_unmapped_vectors(index.cluster, stale, "splade")
     catalog.check_can_hold(index.cluster, stale, index.field)
     other = replace(index.field, config=encoder.with_pruning("top_k:2").config)
     with pytest.raises(IndexStateError, match="top_k"):
