@@ -80,3 +80,9 @@ def hardware():
 def table(title, header, rows):
     lines = [header, ["---"] * len(header), *rows]
     print(f"\n{title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)
+
+
+def over_seeds(values, digits):
+    """The mean, with the range if the values differ."""
+    mean, lowest, highest = (f"{each:.{digits}f}" for each in (sum(values) / len(values), min(values), max(values)))
+    return mean if lowest == highest else f"{mean} ({lowest} to {highest})"

@@ -94,6 +94,11 @@ def teacher(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def generator(tmp_path_factory):
+    return toys.save(tmp_path_factory.mktemp("generator"), toys.generator())
+
+
+@pytest.fixture(scope="session")
 def encoder(toy):
     return SpladeEncoder.from_pretrained(toy)
 

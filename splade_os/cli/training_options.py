@@ -35,8 +35,11 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "steps": {"type": int, "help": "The length of the run, in place of --epochs."},
     "batch_size": {"type": int, "help": "Triples a step, in each process. [default: 16]"},
     "learning_rate": {"type": float, "help": "[default: by the model's width; 2e-5 for BERT-base]"},
-    "lambda_query": {"type": float, "help": "Higher gives queries fewer terms. [default: by the loss]"},
-    "lambda_document": {"type": float, "help": "Higher gives documents fewer terms. [default: by the loss]"},
+    "lambda_query": {"type": float, "help": "Higher gives queries fewer terms. [default: by the loss and the model]"},
+    "lambda_document": {
+        "type": float,
+        "help": "Higher gives documents fewer terms. [default: by the loss and the model]",
+    },
     "max_length": {"type": int, "help": "Tokens read of each text. [default: 256]"},
     "seed": {"type": int, "help": "[default: 0]"},
     "set": {"multiple": True, "default": (), "metavar": "NAME=VALUE", "help": "Any setting of docs/training.md."},

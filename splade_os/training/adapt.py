@@ -10,11 +10,20 @@ from splade_os.errors import InputError
 from splade_os.extras import require_extra
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.training.data.corpus import Corpus
-from splade_os.training.defaults import CORPUS_SIZE, DEFAULT_TEACHER, QUERY_COUNT
+from splade_os.training.defaults import CORPUS_SIZE, DEFAULT_GENERATOR, DEFAULT_TEACHER, QUERY_COUNT
 from splade_os.training.launcher import require_one_process
-from splade_os.training.settings import Loss, Precision, Recipe, Regulariser, parse_settings, settings_among
+from splade_os.training.settings import (
+    Loss,
+    Precision,
+    Recipe,
+    Regulariser,
+    parse_settings,
+    settings_among,
+    takes_settings,
+)
 
 
+@takes_settings
 def adapt(
     index: SparseIndex | Corpus,
     output: Location,
@@ -23,13 +32,17 @@ def adapt(
     query_count: int = QUERY_COUNT,
     base_model: Location | None = None,
     teacher: Location = DEFAULT_TEACHER,
+    generator: Location | None = DEFAULT_GENERATOR,
     corpus_size: int = CORPUS_SIZE,
     preset: Literal["paper"] | None = None,
     recipe: Recipe | None = None,
     loss: Loss | None = None,
+    temperature: float | None = None,
+    shared_negatives: bool | None = None,
     regulariser: Regulariser | None = None,
     lambda_query: float | None = None,
     lambda_document: float | None = None,
+    sampled_terms: int | None = None,
     epochs: float | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
@@ -38,6 +51,8 @@ def adapt(
     warmup: float | None = None,
     ramp: float | None = None,
     max_gradient_norm: float | None = None,
+    dropout: bool | None = None,
+    base_share: float | None = None,
     max_length: int | None = None,
     precision: Precision | None = None,
     validation_queries: int | None = None,
@@ -51,39 +66,17 @@ def adapt(
     """Fine-tune an index's model with no labels. Called again with the same arguments, it resumes.
 
     A cross-encoder labels the training triples and grades the result, so both are model-labelled. The settings are
-    those of `train`, with gentler defaults that docs/training.md lists. Needs the torch extra.
+    those of `train`. By default the loss is `ranking`, and no more queries are held out. Needs the torch extra.
 
     Args:
         index: The index whose documents are used. It is only read. If it has no SPLADE vectors, pass a `Corpus`.
         output: A new folder for the model, or the folder of a run to resume.
-        queries: Query texts from a log. By default, a few words picked from a document serve as each query.
+        queries: Query texts from a log. They make up at most half of `query_count`, and the rest come from documents.
         query_count: The most queries to use.
         base_model: The model to start from: a hub id or a folder. By default the index's.
         teacher: The cross-encoder that labels.
+        generator: The sequence-to-sequence model that writes queries. With None, they are only cut from the text.
         corpus_size: The most documents in the temporary indexes.
-        preset: `paper` starts from the paper's settings. Other settings override it.
-        recipe: `splade-max`, `splade-sum` or `splade-doc`. By default the base model keeps its pooling and query mode.
-        loss: `ranking` or `margin_mse`.
-        regulariser: The sparsity penalty: `flops` or `l1`.
-        lambda_query: The weight of that penalty on queries. Higher gives fewer terms.
-        lambda_document: The weight of that penalty on documents.
-        epochs: The length of the run, in passes over the triples.
-        steps: The length of the run in steps, in place of `epochs`.
-        batch_size: Triples in a batch, in each process.
-        gradient_accumulation: Batches in a step.
-        learning_rate: The peak learning rate. By default it follows the model's width.
-        warmup: The share of the run in which the learning rate rises.
-        ramp: The share of the run in which the lambdas rise.
-        max_gradient_norm: Gradients are clipped to this norm. 0 turns clipping off.
-        max_length: Tokens read from the start of each text.
-        precision: `fp32`, `bf16` or `fp16`. By default half precision on a CUDA GPU.
-        validation_queries: Further queries to hold out, for choosing a checkpoint.
-        checkpoint_steps: Steps between checkpoints.
-        most_terms: Stop the run if documents keep more terms than this.
-        seed: The seed of every random choice.
-        device: `cpu`, `cuda` or `mps`. By default a GPU if there is one.
-        threads: CPU threads. By default all that this process may use.
-        trust_remote_code: Run code that comes with a checkpoint.
 
     Returns:
         The contents of `adaptation.json`: nDCG@10 `before` and `after`, and whether the new model is `recommended`.
@@ -98,5 +91,14 @@ def adapt(
 
     runtime = Runtime(device=device, threads=threads, trust_remote_code=trust_remote_code)
     return run_adaptation(
-        Corpus.of(index), Path(output), queries, query_count, base_model, teacher, corpus_size, overrides, runtime
+        Corpus.of(index),
+        Path(output),
+        queries,
+        query_count,
+        base_model,
+        teacher,
+        generator,
+        corpus_size,
+        overrides,
+        runtime,
     )

@@ -12,9 +12,18 @@ from splade_os.formats.files import DEFAULT_ENCODING
 from splade_os.formats.readers.records import RecordReader
 from splade_os.formats.readers.schemas import TRIPLES
 from splade_os.training.data.dataset import survey
-from splade_os.training.settings import Loss, Precision, Recipe, Regulariser, parse_settings, settings_among
+from splade_os.training.settings import (
+    Loss,
+    Precision,
+    Recipe,
+    Regulariser,
+    parse_settings,
+    settings_among,
+    takes_settings,
+)
 
 
+@takes_settings
 def train(
     triples: Location | Iterable[Location],
     base_model: Location | SpladeEncoder,
@@ -23,9 +32,12 @@ def train(
     preset: Literal["paper"] | None = None,
     recipe: Recipe | None = None,
     loss: Loss | None = None,
+    temperature: float | None = None,
+    shared_negatives: bool | None = None,
     regulariser: Regulariser | None = None,
     lambda_query: float | None = None,
     lambda_document: float | None = None,
+    sampled_terms: int | None = None,
     epochs: float | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
@@ -34,6 +46,8 @@ def train(
     warmup: float | None = None,
     ramp: float | None = None,
     max_gradient_norm: float | None = None,
+    dropout: bool | None = None,
+    base_share: float | None = None,
     max_length: int | None = None,
     precision: Precision | None = None,
     validation_queries: int | None = None,
@@ -55,29 +69,6 @@ def train(
         triples: One or more files of triples, as `mine` writes them or in MS MARCO's TSV.
         base_model: A masked language model or a SPLADE model: a hub id, a folder or an encoder.
         output: A new folder for the model, or the folder of a run to resume.
-        preset: `paper` starts from the paper's settings. Other settings override it.
-        recipe: `splade-max`, `splade-sum` or `splade-doc`. By default the base model keeps its pooling and query mode.
-        loss: `ranking` or `margin_mse`. By default `margin_mse` if every triple has a margin.
-        regulariser: The sparsity penalty: `flops` or `l1`.
-        lambda_query: The weight of that penalty on queries. Higher gives fewer terms.
-        lambda_document: The weight of that penalty on documents.
-        epochs: The length of the run, in passes over the triples.
-        steps: The length of the run in steps, in place of `epochs`.
-        batch_size: Triples in a batch, in each process.
-        gradient_accumulation: Batches in a step.
-        learning_rate: The peak learning rate. By default it follows the model's width.
-        warmup: The share of the run in which the learning rate rises.
-        ramp: The share of the run in which the lambdas rise.
-        max_gradient_norm: Gradients are clipped to this norm. 0 turns clipping off.
-        max_length: Tokens read from the start of each text.
-        precision: `fp32`, `bf16` or `fp16`. By default half precision on a CUDA GPU.
-        validation_queries: The most queries to hold out for choosing a checkpoint. 0 trains on all.
-        checkpoint_steps: Steps between checkpoints.
-        most_terms: Stop the run if documents keep more terms than this.
-        seed: The seed of every random choice.
-        device: `cpu`, `cuda` or `mps`. By default a GPU if there is one.
-        threads: CPU threads. By default all that this process may use.
-        trust_remote_code: Run code that comes with a checkpoint.
         encoding: The text encoding of the files.
         delimiter: The character between a table's cells, or `tab`. Detected by default.
         columns: The column names of a table with no header, joined with commas.

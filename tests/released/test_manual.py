@@ -107,4 +107,4 @@ def test_every_training_setting_is_a_keyword(toy):
     settings |= {"warmup": 0.5, "ramp": 0.5, "max_gradient_norm": 2, "max_length": 16, "precision": "fp32"}
     settings |= {"validation_queries": 0, "checkpoint_steps": 2, "most_terms": 500, "seed": 3}
     file = jsonl(Path("triples.jsonl"), [{"query": "cats", "positive": "old cats", "negative": "dogs"}] * 4)
-    assert train(file, toy, "out", preset="paper", **settings)["settings"] == settings | {"steps": 2}
+    assert train(file, toy, "out", preset="paper", **settings)["settings"].items() >= (settings | {"steps": 2}).items()

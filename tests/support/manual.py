@@ -32,9 +32,9 @@ def parse(words):
 
 
 @pytest.fixture
-def team(client, name, toy, other_toy, teacher, monkeypatch):
+def team(client, name, toy, other_toy, teacher, generator, monkeypatch):
     """An index and files under the names that the manual uses. Toy models stand in for those of the hub."""
-    models = {"cross-encoder": teacher, "new-model": other_toy}
+    models = {"cross-encoder": teacher, "google": generator, "new-model": other_toy}
     monkeypatch.setattr(ModelFiles, "_snapshot", lambda self: models.get(self.name.partition("/")[0], toy))
     monkeypatch.setattr("splade_os.index.mapping.snapshot.REREAD_SECONDS", 0.01)
     rng = random.Random(0)

@@ -42,6 +42,16 @@ def cross_encoder():
     return transformers.BertForSequenceClassification(masked_lm(num_labels=1, initializer_range=0.3).config)
 
 
+def generator():
+    """Writes whole words of the vocabulary, at random."""
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+    ends = {"pad_token_id": 0, "decoder_start_token_id": 0, "eos_token_id": SPECIAL.index("[SEP]")}
+    torch.manual_seed(0)
+    model = transformers.T5ForConditionalGeneration(transformers.T5Config(vocab_size=len(VOCABULARY), **sizes | ends))
+    model.generation_config.suppress_tokens = list(range(len(VOCABULARY) - len(WORDS)))
+    return model
+
+
 def save(folder, model=None, tokenizer=None):
     (model or masked_lm()).save_pretrained(folder)
     (tokenizer or bert_tokenizer()).save_pretrained(folder)

@@ -28,7 +28,7 @@ def test_every_setting_is_a_documented_keyword_with_no_default_of_its_own(functi
     parameters = inspect.signature(function).parameters
     assert set(Settings.__struct_fields__) - parameters.keys() == left_out
     assert {parameters[name].default for name in parameters.keys() & set(Settings.__struct_fields__)} == {None}
-    assert [name for name in parameters if f" {name}: " not in function.__doc__] == []
+    assert [name for name in parameters if f"    {name}: " not in function.__doc__] == []
 
 
 def test_an_unknown_keyword_is_refused():

@@ -1,8 +1,8 @@
 """`train`, from triples to a folder that loads elsewhere."""
 
 import json
+import math
 import os
-import random
 import shutil
 import subprocess
 import sys
@@ -17,24 +17,15 @@ from splade_os import SpladeEncoder
 from splade_os.formats.readers.records import RecordReader
 from splade_os.formats.readers.schemas import TRIPLES
 from splade_os.training.data.dataset import survey
-from splade_os.vectors import dot
+from splade_os.training.engine.student import Student
+from splade_os.training.output.saving import save_model
 from tests.support import toys
 from tests.support.indexes import eventually, jsonl, spawn
 from tests.support.isolation import isolated
 from tests.support.oracles import IDF, assert_agrees, routed
+from tests.support.topics import ranks_each_topic, triples
 
 pytestmark = pytest.mark.slow
-
-TOPICS = {"cats": "garden", "taxes": "money", "heart": "doctor", "river": "storm"}
-
-
-def triples(count=240, **extra):
-    """No query shares a word with its positive, so only training can link them."""
-    rng, filler = random.Random(0), toys.WORDS[17:]
-    for _ in range(count):
-        topic, other = rng.sample(sorted(TOPICS), 2)
-        texts = [" ".join([word, *rng.sample(filler, 2)]) for word in (topic, TOPICS[topic], TOPICS[other])]
-        yield dict(zip(["query", "positive", "negative"], texts, strict=True)) | extra
 
 
 @pytest.fixture
@@ -60,9 +51,7 @@ def test_each_recipe_learns_and_loads_in_sentence_transformers(cli, tmp_path, fi
     encoder = assert_agrees("out", oracle, ["cats", "the garden", "money and taxes, red"])
     assert not oracle.encode_document(["cats"]).to_dense()[0, : len(toys.SPECIAL)].any()
     assert (encoder.config.pooling, encoder.config.query_mode) == head
-    documents = encoder.encode_documents(f"{word} red blue" for word in TOPICS.values())
-    for at, query in enumerate(encoder.encode_queries(TOPICS)):
-        assert max(range(4), key=lambda other: dot(query, documents[other])) == at
+    assert ranks_each_topic("out")
     assert {"ranking_loss", "sparsity_loss", "query_terms", "document_terms"} <= record["history"][0].keys()
     assert "| learning_rate | 0.001 |" in Path("out/README.md").read_text()
     assert Path("out/training.png").read_bytes().startswith(b"\x89PNG")
@@ -77,8 +66,11 @@ def test_fine_tuning_keeps_the_activation_and_the_table(cli, toy, file):
     assert encoder.encode_queries(["cats dogs"]) == [{"cats": pytest.approx(IDF["cats"])}]
 
 
-def test_the_best_checkpoint_after_the_ramp_is_kept(cli, toy, file, monkeypatch):
-    qualities, seen = iter([0.1, 0.9, 0.5, 0.7, 0.6, 0.2, 0.2]), []
+@pytest.mark.parametrize(("at_step_6", "kept"), [(0.7, 6), (0.23, 12)])
+def test_an_earlier_checkpoint_is_kept_if_clearly_better_and_is_averaged_with_the_base(
+    cli, toy, file, monkeypatch, at_step_6, kept
+):
+    qualities, seen = iter([0.1, 0.9, 0.1, at_step_6, 0.1, 0.1, 0.2, 0.5]), []
 
     def validate(self, _):
         seen.append(self.model.get_input_embeddings().weight.detach().cpu().clone())
@@ -86,8 +78,35 @@ def test_the_best_checkpoint_after_the_ramp_is_kept(cli, toy, file, monkeypatch)
 
     monkeypatch.setattr("splade_os.training.engine.objective.SpladeObjective.validate", validate)
     record = cli("train", file, "--base-model", toy, "-o", "out", "--steps", 12, "--json")
-    assert (record["step"], record["before"], record["after"]) == (6, {"nDCG@10": 0.1}, {"nDCG@10": 0.7})
-    assert weights("out")["bert.embeddings.word_embeddings.weight"].equal(seen[3])
+    assert (record["step"], record["before"], record["after"]) == (kept, {"nDCG@10": 0.1}, {"nDCG@10": 0.5})
+    saved = weights("out")["bert.embeddings.word_embeddings.weight"]
+    torch.testing.assert_close(saved, 0.75 * seen[kept // 2] + 0.25 * seen[0], atol=1e-6, rtol=0)
+    assert saved.equal(seen[-1])
+
+
+def test_margins_teach_an_untrained_model_to_rank(cli, tmp_path):
+    untrained = toys.masked_lm()
+    untrained.get_output_embeddings().bias.data += 4.5
+    file = jsonl(tmp_path / "margins.jsonl", triples(margin=8))
+    options = ["--base-model", toys.save(tmp_path / "dense", untrained), "--epochs", 6, "--learning-rate", 1e-3]
+    record = cli("train", file, "-o", "out", *options, "--json")
+    assert record["settings"]["loss"] == "combined"
+    assert record["after"]["postings_per_query"] == pytest.approx(record["after"]["flops"] * 1e6, abs=1)
+    assert ranks_each_topic("out")
+
+
+@pytest.mark.parametrize("model_type", ["bert", "distilbert", "roberta"])
+def test_weighing_by_rarity_is_saved_and_leaves_the_input_embeddings(tmp_path, model_type):
+    base = SpladeEncoder.from_pretrained(toys.save(tmp_path / "base", toys.masked_lm(model_type)), max_length=128)
+    student, texts = Student(base), [f"the {word}" for word in toys.WORDS[:15]]
+    student.weigh_by_rarity(texts)
+    save_model(student, tmp_path / "out")
+    weighed = assert_agrees(str(tmp_path / "out"), SparseEncoder(str(tmp_path / "out"), device="cpu"), texts)
+    before, after = (each.encode_documents(texts) for each in (base, weighed))
+    for token, weight in before[0].items():
+        idf = math.log(16 / (sum(token in vector for vector in before) + 0.5))
+        assert math.expm1(after[0][token]) == pytest.approx(math.expm1(weight) * math.sqrt(idf / 5), abs=0.01)
+    assert after[0]["the"] < after[0]["cats"] / 2
 
 
 def test_held_out_queries_are_never_trained_on(file):
@@ -102,7 +121,7 @@ def test_held_out_queries_are_never_trained_on(file):
 
 def test_a_killed_run_resumes_to_the_same_weights(cli, toy, file):
     options = ["--base-model", toy, "--steps", 60, "--batch-size", 4, "--set", "gradient_accumulation=2"]
-    options += ["--device", "cpu", "--threads", 1]
+    options += ["--device", "cpu", "--threads", 1, "--set", "sampled_terms=40"]
     job = spawn("train", file, "-o", "killed", *options)
     eventually(lambda: Path("killed/work/training/checkpoint-30").exists() or job.poll() is not None)
     job.kill()
@@ -121,6 +140,7 @@ def test_two_processes_and_accumulation_equal_one_large_batch(cli, tmp_path):
     file = jsonl(tmp_path / "margins.jsonl", triples(margin=3))
     # This loss is a mean over triples, so it does not depend on how a batch is divided.
     common = ["train", file, "--base-model", base, "--steps", 8, "--set", "regulariser=l1", "--device", "cpu"]
+    common += ["--set", "loss=margin_mse"]
     launch = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2, "--main_process_ip", "127.0.0.1"]
     command = isolated(sys.executable, *launch, "-m", "splade_os", *common, "-o", "two", "--batch-size", 4)
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
@@ -131,7 +151,6 @@ def test_two_processes_and_accumulation_equal_one_large_batch(cli, tmp_path):
         weights(each)["bert.embeddings.word_embeddings.weight"] for each in (base, "one", "two", "accumulated")
     )
     assert (two - one).norm() < 0.01 * (one - start).norm() > (accumulated - one).norm()
-    assert json.loads(Path("two/training.json").read_text())["settings"]["loss"] == "margin_mse"
 
 
 def test_ms_marcos_triples_with_a_broken_line(cli, toy, tmp_path):

@@ -8,7 +8,7 @@ import click
 from splade_os.cli import options, training_options
 from splade_os.cli.progress import interruptible
 from splade_os.cli.terminal import print_json, say
-from splade_os.training.defaults import DEFAULT_TEACHER, QUERY_COUNT
+from splade_os.training.defaults import DEFAULT_GENERATOR, DEFAULT_TEACHER, QUERY_COUNT
 
 if TYPE_CHECKING:
     from splade_os.training.data.corpus import Corpus
@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 @click.command("adapt")
 @options.index_name
 @training_options.output
-@click.option("--queries", type=options.FILE, help="A query log. [default: queries drawn from the documents]")
+@click.option("--queries", type=options.FILE, help="A query log, to mix with queries made from the documents.")
 @options.text_layout
 @click.option(
     "--query-count", type=click.IntRange(20), default=QUERY_COUNT, show_default=True, help="The most queries to use."
 )
 @click.option("--base-model", help="The model to start from. [default: the index's]")
 @click.option("--teacher", default=DEFAULT_TEACHER, show_default=True, help="The cross-encoder that labels.")
+@click.option(
+    "--generator", default=DEFAULT_GENERATOR, show_default=True, help="The model that writes queries, or none."
+)
 @training_options.corpus_size
 @training_options.settings
 @options.as_json
@@ -37,6 +40,7 @@ def command(
     query_count: int,
     base_model: str | None,
     teacher: str,
+    generator: str,
     corpus_size: int,
     settings: dict[str, Any],
     runtime: dict[str, Any],
@@ -58,6 +62,7 @@ def command(
             query_count=query_count,
             base_model=base_model,
             teacher=teacher,
+            generator=None if generator.lower() == "none" else generator,
             corpus_size=corpus_size,
             **settings,
             **runtime,

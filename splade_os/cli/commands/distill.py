@@ -7,6 +7,7 @@ from splade_os.cli import options, training_options
 from splade_os.cli.progress import interruptible
 from splade_os.cli.terminal import note, print_json
 from splade_os.errors import InputError
+from splade_os.training.defaults import DEFAULT_TEACHER
 
 if TYPE_CHECKING:
     from splade_os.training.data.corpus import Corpus
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 @options.judgments("train")
 @training_options.base_model
 @training_options.output
-@click.option("--teacher", help="A ready cross-encoder. [default: train one from the base model]")
+@click.option("--teacher", help=f"A ready cross-encoder. [default: {DEFAULT_TEACHER}, if it suits the texts]")
 @training_options.negatives
 @training_options.corpus_size
 @training_options.settings

@@ -10,6 +10,12 @@ from splade_os.encoding.checkpoint.layout import Tower
 from splade_os.encoding.torch.threads import avoid_inherited_threads
 from splade_os.errors import ModelError
 
+_ROLES = {
+    "AutoModelForMaskedLM": "masked language model",
+    "AutoModelForSequenceClassification": "cross-encoder",
+    "AutoModelForSeq2SeqLM": "query generator",
+}
+
 
 def load_masked_lm(tower: Tower, trust_remote_code: bool) -> Any:
     """Load a masked language model in fp32. One without a trained head is refused."""
@@ -54,7 +60,7 @@ def load_model(
                 f"{files.name} needs code of its own to run. Read that code, then pass --trust-remote-code."
             ) from error
         cause = str(error).strip().partition("\n")[0]
-        role = "masked language model" if kind is transformers.AutoModelForMaskedLM else "cross-encoder"
+        role = _ROLES[kind.__name__]
         raise ModelError(f"Cannot load {files.name} as a {role} ({cause}). Choose another checkpoint.") from error
     finally:
         transformers.logging.set_verbosity(verbosity)

@@ -3,12 +3,12 @@
 import dataclasses
 import inspect
 import re
-import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
+from splade_os.docstrings import Function, with_descriptions
 from splade_os.errors import InputError
 from splade_os.index.search.cutoff import DEFAULT_CUTOFF
 
@@ -21,7 +21,6 @@ _MOST_PASSAGES = 100
 
 Clause = dict[str, Any]
 Filter = Clause | Sequence[Clause] | None
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -161,10 +160,6 @@ class SearchOptions:
         return None
 
 
-def takes_search_options(method: Method) -> Method:
-    """Add the description of each option that a method takes to the `Args` that end its docstring."""
-    taken = inspect.signature(method).parameters
-    lines = (f"{name}: {text}" for name, text in SearchOptions.descriptions().items() if name in taken)
-    wrapped = (textwrap.fill(line, 110, initial_indent=" " * 4, subsequent_indent=" " * 8) for line in lines)
-    method.__doc__ = "\n".join([inspect.cleandoc(method.__doc__ or ""), *wrapped])
-    return method
+def takes_search_options(method: Function) -> Function:
+    """Add the description of each search option that a method takes to its docstring."""
+    return with_descriptions(method, SearchOptions.descriptions())

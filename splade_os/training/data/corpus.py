@@ -19,7 +19,7 @@ from splade_os.index.mapping.field_encoder import FieldEncoder
 from splade_os.index.mapping.setup.source_fields import in_source, source_fields, usual_source_fields
 from splade_os.index.mapping.vector_field import VectorField
 from splade_os.index.sampling import shuffled
-from splade_os.index.search.hits import parsed
+from splade_os.index.search.hits import Hit, parsed
 from splade_os.index.search.hybrid.lexical import LexicalFields
 from splade_os.index.sparse_index import SparseIndex
 from splade_os.index.temporary import temporary_index
@@ -28,6 +28,10 @@ from splade_os.streams import chunks
 # More than any model's first window, which is all that training reads.
 _KEPT_CHARACTERS = 8000
 _PAGE, _QUERIES_A_REQUEST = 500, 32
+# The cluster breaks ties by where documents lie, which differs from one copy of an index to the next.
+_TIED_HITS, _MOST_HITS = 20, 10_000
+# Replicas count deleted documents differently, and so give different BM25 scores.
+_PINNED = {"preference": "splade-os-mining"}
 
 
 @dataclass(frozen=True)
@@ -104,21 +108,23 @@ class Corpus:
         )
 
     def search(self, texts: Sequence[str], depth: int, mode: str) -> list[list[str]]:
-        """Return the ids of each query's top `depth` documents.
+        """Return the ids of each query's top `depth` documents. Equal scores are in the order of their ids.
 
         Args:
             texts: The queries.
             depth: How many documents to return for each.
             mode: `bm25`, `sparse` or `hybrid`.
         """
+        size = min(depth + _TIED_HITS, max(depth, _MOST_HITS))
         if mode == "bm25":
             clauses = (self.lexical_fields.query(text, queries.MAX_CLAUSES) for text in texts)
-            bodies = (queries.search_request(clause, depth) | {"_source": False} for clause in clauses)
-            batches = (self.cluster.search_all(self.name, part) for part in chunks(bodies, _QUERIES_A_REQUEST))
-            return [[hit.id for hit in response.docs] for batch in batches for response in batch]
+            bodies = (queries.search_request(clause, size) | {"_source": False} for clause in clauses)
+            parts = chunks(bodies, _QUERIES_A_REQUEST)
+            found = (response.docs for part in parts for response in self.cluster.search_all(self.name, part, _PINNED))
+            return [_best(hits, depth) for hits in found]
         if self.sparse is None:
             raise InputError(f"{self.name} has no SPLADE vectors to search. Use --mode bm25, or backfill it first.")
-        return [[hit.id for hit in hits] for hits in self.sparse.search_many(texts, depth, mode=mode, fields=[])]
+        return [_best(hits, depth) for hits in self.sparse.search_many(texts, size, mode=mode, fields=[])]
 
     def texts(self, ids: Iterable[str]) -> dict[str, str]:
         """Return the texts of these documents by id, leaving out any that are missing or have no text.
@@ -161,3 +167,7 @@ class Corpus:
             values = text_values(parsed(hit.source), self.text_fields, self.sparse.field.html if self.sparse else ())
             if text := " ".join(value.visible.text for value in values)[:_KEPT_CHARACTERS]:
                 yield hit.id, text.encode(errors="replace").decode()
+
+
+def _best(hits: Iterable[Hit | StoredDocument], depth: int) -> list[str]:
+    return [hit.id for hit in sorted(hits, key=lambda hit: (-(hit.score or 0), hit.id))[:depth]]

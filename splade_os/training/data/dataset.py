@@ -30,13 +30,17 @@ class TrainingData:
     reader: RecordReader
     size: int = 0
     has_margins: bool = True
+    widest_margin: float = 0.0
     digest: str = ""
     held_out: dict[str, list[Triple]] = field(default_factory=dict)
 
     def endless(self, seed: int) -> Iterator[Triple]:
-        """Yield the training triples, epoch after epoch. The seed fixes the order, so a resumed run sees the same."""
+        """Yield the training triples, epoch after epoch.
+
+        The seed and the triples fix the order. So a resumed run sees the same, and a second stage does not.
+        """
         for epoch in count():
-            rng, triples = random.Random(f"{seed}-{epoch}"), triples_of(self.reader)
+            rng, triples = random.Random(f"{seed}-{epoch}-{self.digest}"), triples_of(self.reader)
             kept = (each for each in triples if isinstance(each, Triple) and each.query not in self.held_out)
             chunk = None
             for chunk in chunks(kept, _SHUFFLED_TRIPLES, _SHUFFLED_CHARACTERS, _characters):
@@ -64,6 +68,7 @@ def survey(reader: RecordReader, most_held_out: int) -> TrainingData:
         digest.update(to_json(triple))
         data.size += 1
         data.has_margins &= triple.margin is not None
+        data.widest_margin = max(data.widest_margin, abs(triple.margin or 0))
         is_chosen = len(data.held_out) < most_held_out and zlib.crc32(to_json(triple.query)) % _ONE_QUERY_IN == 0
         if is_chosen or triple.query in data.held_out:
             set_aside += 1

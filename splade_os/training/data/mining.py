@@ -1,7 +1,7 @@
 """Hard negatives: documents that a search ranks highly, but that are not known to answer the query."""
 
+import hashlib
 import logging
-import random
 from collections.abc import Iterator, Mapping
 
 from splade_os.errors import InputError
@@ -33,7 +33,8 @@ def mine(
 ) -> Iterator[Triple]:
     """Make training triples from judged queries, with hard negatives from a search of the index.
 
-    A negative is never a document judged relevant to the query's text, nor a copy of one.
+    A negative is never a document judged relevant to the query's text, nor a copy of one. The same documents,
+    judgments and seed give the same triples.
 
     Args:
         index: The index to search. It is only read. If it has no SPLADE vectors, pass a `Corpus`.
@@ -52,14 +53,14 @@ def mine(
     if negatives < 1 or depth < 1:
         raise InputError("negatives and depth must each be at least 1.")
     corpus, judged = Corpus.of(index), _relevant_by_text(judged_queries(queries, qrels), qrels)
-    rng, candidates, unused = random.Random(seed), candidates or corpus, 0
+    candidates, unused = candidates or corpus, 0
     for batch in chunks(judged, _QUERIES_AT_ONCE):
         positives = corpus.texts(key for text in batch for _, key in judged[text])
         sampled = {}
         for text, ranking in zip(batch, candidates.search(batch, depth, mode), strict=True):
             relevant = {key for _, key in judged[text]}
             others = [key for key in ranking if key not in relevant]
-            sampled[text] = [rng.sample(others, min(len(others), negatives + _SPARE)) for _ in judged[text]]
+            sampled[text] = [_shuffled(others, seed, text, key)[: negatives + _SPARE] for _, key in judged[text]]
         texts = candidates.texts(key for lists in sampled.values() for keys in lists for key in keys)
         for text in batch:
             answers = {_plain(positives[key]) for _, key in judged[text] if key in positives}
@@ -87,6 +88,11 @@ def _relevant_by_text(queries: Mapping[str, Query], qrels: Qrels) -> dict[str, l
     if not by_text:
         raise InputError("No query has both a text and a relevant document. Check that the two files share query ids.")
     return by_text
+
+
+def _shuffled(keys: list[str], *seed: object) -> list[str]:
+    """Each id's place depends on that id alone, so one more or one fewer hit leaves the other choices as they are."""
+    return sorted(keys, key=lambda key: hashlib.sha256(ascii((*seed, key)).encode()).digest())
 
 
 def _plain(text: str) -> str:

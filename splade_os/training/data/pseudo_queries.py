@@ -12,16 +12,16 @@ _SHORTEST, _LONGEST = 12, 250
 # About one window: a query from further on would ask for text that training never reads.
 _REACH = 1200
 _MOST_OF_A_DOCUMENT = 3
-_SPAN_WORDS = (3, 10)
+_SPAN_WORDS = (3, 14)
 
 
 class PseudoQuery(NamedTuple):
-    """A query, and the id of the document that it came from. A query from a log has no `source` or `rest`."""
+    """A query, and the id of the document that it came from. A query from a log has no `source`."""
 
     query: str
-    source: str
+    source: str = ""
     # The document without the query's sentence. With it, matching the words alone would do.
-    rest: str
+    rest: str = ""
 
 
 def draw_pseudo_queries(documents: Mapping[str, str], seed: int) -> Iterator[PseudoQuery]:

@@ -25,6 +25,7 @@ from splade_os.training.settings import Settings
 log = logging.getLogger(__name__)
 
 _CHECKPOINTS_A_RUN, _MOST_STEPS_A_CHECKPOINT = 6, 2000
+_SPREAD_OF_A_QUERY = 0.5
 _LOGS_A_RUN, _MOST_STEPS_A_LOG = 30, 100
 
 History = list[dict[str, float]]
@@ -76,6 +77,11 @@ def fit(objective: Objective, data: TrainingData, settings: Settings, folder: Pa
     return FitResult(folder / f"checkpoint-{step}", step, state.log_history)
 
 
+def training_threads(runtime: Runtime) -> int:
+    """This process's CPU threads. Processes on one machine share its cores."""
+    return runtime.threads or max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
 def last_checkpoint(folder: Path) -> tuple[Path | None, Any]:
     """Return the last whole checkpoint and its state. The state is written last, so one that was cut off has none."""
     for file in sorted(folder.glob("checkpoint-*/trainer_state.json"), key=_step, reverse=True):
@@ -94,7 +100,7 @@ def _arguments(settings: Settings, folder: Path, runtime: Runtime, validates: bo
     device, steps = runtime.device or best_device(), settings.steps or 1
     if device not in ("cpu", best_device()):
         raise InputError(f"Cannot train on {device!r}. Use --device cpu, or choose GPUs with CUDA_VISIBLE_DEVICES.")
-    torch.set_num_threads(runtime.threads or max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+    torch.set_num_threads(training_threads(runtime))
     precision = settings.precision or ("fp32" if device != "cuda" else "bf16" if _has_bf16() else "fp16")
     interval = settings.checkpoint_steps or min(math.ceil(steps / _CHECKPOINTS_A_RUN), _MOST_STEPS_A_CHECKPOINT)
     arguments = transformers.TrainingArguments(
@@ -170,8 +176,9 @@ class _Trainer(transformers.Trainer):  # type: ignore[misc]
         self._record(figures)
         # Not counted in the time that steps take.
         self._logged_at += time.monotonic() - started
-        # On a tie, the later checkpoint wins.
-        quality = next(iter(figures.values())) + 1e-9 * step / self.args.max_steps
+        # A later checkpoint has learnt more at a calmer rate, so an earlier one must beat it by more than chance.
+        chance = _SPREAD_OF_A_QUERY / math.sqrt(len(self._held_out))
+        quality = next(iter(figures.values())) + chance * step / self.args.max_steps
         self.control.should_evaluate = False
         return {"eval_choice": quality if step >= self._objective.first_step_to_keep else -1.0}
 

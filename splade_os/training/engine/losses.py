@@ -4,31 +4,29 @@ import torch
 from torch import Tensor
 
 
-def ranking_loss(queries: Tensor, positives: Tensor, negatives: Tensor, relevant: Tensor | None = None) -> Tensor:
-    """Each positive against its query's own negative and the batch's other positives.
+def ranking_loss(scores: Tensor, is_rival: Tensor) -> Tensor:
+    """The softmax cross-entropy of each query's positive against its rivals.
 
-    `relevant[i, j]` says that positive j also answers query i, and so is no negative for it.
+    Both are (query, document) tensors, and document i is the positive of query i.
     """
-    scores = queries @ positives.T
     own = torch.arange(len(scores), device=scores.device)
-    if relevant is not None:
-        scores = scores.masked_fill(relevant & (own != own.unsqueeze(1)), -torch.inf)
-    return torch.nn.functional.cross_entropy(torch.cat([scores, (queries * negatives).sum(1, keepdim=True)], 1), own)
+    competes = is_rival | (own.unsqueeze(1) == torch.arange(scores.shape[1], device=scores.device))
+    return torch.nn.functional.cross_entropy(scores.masked_fill(~competes, -torch.inf), own)
 
 
-def margin_mse(queries: Tensor, positives: Tensor, negatives: Tensor, margins: Tensor) -> Tensor:
-    """The mean squared error between the model's margins and the teacher's."""
-    return ((queries * (positives - negatives)).sum(1) - margins).square().mean()
+def margin_mse(scores: Tensor, margins: Tensor) -> Tensor:
+    """The mean squared error between the model's margins and the teacher's. The positives precede the negatives."""
+    return (scores.diagonal() - scores.diagonal(len(scores)) - margins).square().mean()
 
 
 def flops(vectors: Tensor) -> Tensor:
-    """The FLOPS regulariser: the sum of each token's squared mean weight."""
-    return vectors.mean(0).square().sum()
+    """Each token's part of the FLOPS regulariser: its squared mean weight."""
+    return vectors.mean(0).square()
 
 
 def l1(vectors: Tensor) -> Tensor:
-    """The L1 regulariser: the mean of each vector's total weight."""
-    return vectors.sum(1).mean()
+    """Each token's part of the L1 regulariser: its mean weight."""
+    return vectors.mean(0)
 
 
 def ramp(step: int, steps: int) -> float:

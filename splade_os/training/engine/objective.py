@@ -1,5 +1,6 @@
 """What a SPLADE model is trained towards, how it is validated, and when it has gone wrong."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -15,51 +16,69 @@ from splade_os.training.engine import losses
 from splade_os.training.engine.student import Student
 from splade_os.training.settings import Settings
 
-_TEXTS_AT_ONCE = 128
+_TEXTS_AT_ONCE, _TEXTS_COUNTED = 128, 64
+_DOCUMENTS_OF_AN_INDEX = 1_000_000
+_MARGIN_WEIGHT, _MARGIN_SCALE = 0.04, 0.55
+# Those two suit a teacher that gives logits. Margins on another scale, such as of probabilities, are brought to it.
+_WIDEST_MARGINS = (10, 25)
 # An untrained model starts dense, and needs a while under the full lambdas.
 _RAMPS_OF_PATIENCE, _STEPS_OF_PATIENCE = 1.5, 50
 
 
 class SpladeObjective:
-    """The `Objective` of a SPLADE model: a ranking or MarginMSE loss, plus the sparsity penalty."""
+    """The `Objective` of a SPLADE model: the ranking loss, MarginMSE or both, plus the sparsity penalty."""
 
-    def __init__(self, student: Student, settings: Settings):
+    def __init__(self, student: Student, settings: Settings, widest_margin: float = 0):
         self.model = student.masked_lm
         self._student = student
         self._settings = settings
+        as_logits = min(max(widest_margin, _WIDEST_MARGINS[0]), _WIDEST_MARGINS[1])
+        self._margin_scale = _MARGIN_SCALE * (as_logits / widest_margin if widest_margin else 1)
         # An earlier checkpoint may rank well only because it is not sparse yet.
         self.first_step_to_keep = round(settings.ramp * (settings.steps or 0))
 
     def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the total loss of a batch, and the figures to log."""
-        settings, texts = self._settings, [each.positive for each in batch] + [each.negative for each in batch]
-        queries, documents = self._student.vectors([each.query for each in batch], texts, wrapper)
-        positives, negatives = documents.chunk(2)
+        settings, strength = self._settings, losses.ramp(step, self.first_step_to_keep)
+        self.model.train(settings.dropout)
+        queries = self._student.queries([each.query for each in batch], wrapper)
+        tokens, stands_for = _tokens_to_weigh(queries, settings.sampled_terms)
+        documents = self._student.documents(_documents(batch), tokens, wrapper)
         penalty = losses.l1 if settings.regulariser == "l1" else losses.flops
         with torch.autocast(documents.device.type, enabled=False):
-            if settings.loss == "margin_mse":
-                fit = losses.margin_mse(queries, positives, negatives, queries.new_tensor([t.margin for t in batch]))
-            else:
-                fit = losses.ranking_loss(queries, positives, negatives, known_pairs(batch).to(queries.device))
-            sparsity = settings.lambda_document * penalty(documents)
+            fit, figures = self._fit(queries[:, tokens] @ documents.T, batch, strength)
+            sparsity = settings.lambda_document * (penalty(documents) * stands_for).sum()
             if self._student.expands_queries:
-                sparsity = sparsity + settings.lambda_query * penalty(queries)
-            sparsity = sparsity * losses.ramp(step, self.first_step_to_keep)
-        figures = {f"{settings.loss}_loss": fit, "sparsity_loss": sparsity}
-        return fit + sparsity, figures | {"query_terms": _terms(queries), "document_terms": _terms(documents)}
+                sparsity = sparsity + settings.lambda_query * penalty(queries).sum()
+        figures |= {"sparsity_loss": strength * sparsity, "query_terms": _terms(queries)}
+        return fit + strength * sparsity, figures | {"document_terms": _terms(documents, stands_for)}
+
+    def _fit(self, scores: Tensor, batch: Sequence[Triple], strength: float) -> tuple[Tensor, dict[str, Tensor]]:
+        settings, margins = self._settings, scores.new_tensor([each.margin or 0 for each in batch])
+        if settings.loss == "margin_mse":
+            error = losses.margin_mse(scores, margins)
+            return error, {"margin_mse_loss": error}
+        scores = scores / settings.temperature
+        ranking = losses.ranking_loss(scores, rivals(batch, settings.shared_negatives).to(scores.device))
+        if settings.loss == "ranking":
+            return ranking, {"ranking_loss": ranking}
+        # An untrained model's margins are hundreds of times the teacher's, so MarginMSE waits until it ranks.
+        error = _MARGIN_WEIGHT * strength * losses.margin_mse(scores, margins * self._margin_scale)
+        return ranking + error, {"ranking_loss": ranking, "margin_mse_loss": error}
 
     def validate(self, held_out: dict[str, list[Triple]]) -> dict[str, float]:
         """Measure ranking and sparsity. Each held-out query ranks the documents of all held-out triples."""
-        texts = list(
-            dict.fromkeys(text for each in held_out.values() for t in each for text in (t.positive, t.negative))
-        )
-        queries = torch.cat([self._student.vectors(part, [])[0] for part in chunks(held_out, _TEXTS_AT_ONCE)])
-        parts, frequencies = [], torch.zeros_like(queries[0])
+        texts = list(dict.fromkeys(text for each in held_out.values() for text in _documents(each)))
+        queries = torch.cat([self._student.queries(part) for part in chunks(held_out, _TEXTS_AT_ONCE)])
+        tokens = queries.any(0).nonzero()[:, 0]
+        queries, parts = queries[:, tokens], []
+        frequencies = torch.zeros_like(queries[0])
         for part in chunks(texts, _TEXTS_AT_ONCE):
-            documents = self._student.vectors([], part)[1]
+            documents = self._student.documents(part, tokens)
             with torch.autocast(documents.device.type, enabled=False):
                 parts.append(queries @ documents.T)
             frequencies += (documents > 0).sum(0) / len(texts)
+        flops = ((queries > 0).float().mean(0) * frequencies).sum().item()
         places = {text: str(place) for place, text in enumerate(texts)}
         scores, best = torch.cat(parts, 1).topk(min(10, len(texts)))
         run = {
@@ -70,8 +89,9 @@ class SpladeObjective:
         return {
             "nDCG@10": fmean(ndcg_by_query(qrels, run)),
             "query_terms": _terms(queries).item(),
-            "document_terms": frequencies.sum().item(),
-            "flops": ((queries > 0).float().mean(0) * frequencies).sum().item(),
+            "document_terms": _terms(self._student.documents(texts[:: math.ceil(len(texts) / _TEXTS_COUNTED)])).item(),
+            "flops": flops,
+            "postings_per_query": round(flops * _DOCUMENTS_OF_AN_INDEX),
         }
 
     def check(self, figures: dict[str, float], step: int) -> None:
@@ -90,11 +110,32 @@ class SpladeObjective:
             )
 
 
-def known_pairs(batch: Sequence[Triple]) -> Tensor:
-    """Return a matrix whose [i, j] says whether any triple of the batch pairs query i with positive j."""
-    pairs = {(each.query, each.positive) for each in batch}
-    return torch.tensor([[(row.query, column.positive) in pairs for column in batch] for row in batch])
+def rivals(batch: Sequence[Triple], shared_negatives: bool) -> Tensor:
+    """Return a matrix whose [i, j] says whether document j of the batch is a negative for query i.
+
+    The positives come first. No document is a negative for a query whose positive it is in any triple of the batch.
+    """
+    answers = {(each.query, each.positive) for each in batch}
+    is_rival = torch.tensor([[(each.query, text) not in answers for text in _documents(batch)] for each in batch])
+    if not shared_negatives:
+        is_rival[:, len(batch) :] &= torch.eye(len(batch), dtype=torch.bool)
+    return is_rival
 
 
-def _terms(vectors: Tensor) -> Tensor:
-    return (vectors > 0).sum() / len(vectors)
+def _documents(triples: Sequence[Triple]) -> list[str]:
+    return [each.positive for each in triples] + [each.negative for each in triples]
+
+
+def _tokens_to_weigh(queries: Tensor, sample_size: int) -> tuple[Tensor, Tensor]:
+    """The tokens whose document weights a step needs, and how many tokens each stands for in the penalty.
+
+    Scores need only the queries' tokens. Of the others, a random sample gives the penalty without bias.
+    """
+    vocabulary, in_queries = queries.shape[1], queries.any(0)
+    share = min(1.0, sample_size / vocabulary) or 1.0
+    tokens = (in_queries | (torch.rand(vocabulary) < share).to(queries.device)).nonzero()[:, 0]
+    return tokens, torch.where(in_queries[tokens], 1.0, 1 / share)
+
+
+def _terms(vectors: Tensor, stands_for: Tensor | float = 1.0) -> Tensor:
+    return ((vectors > 0).float().mean(0) * stands_for).sum()

@@ -35,21 +35,21 @@ class Teacher:
 
     first_step_to_keep = 0
 
-    def __init__(self, tower: Tower, model: Any, runtime: Runtime):
+    def __init__(self, tower: Tower, model: Any, runtime: Runtime, max_length: int = _MAX_LENGTH):
         self.model = model
         self.tokenizer = load_tokenizer(tower, runtime.trust_remote_code)
-        self._max_length = min(_MAX_LENGTH, tower.longest_input)
+        self._max_length = min(max_length, _MAX_LENGTH, tower.longest_input)
         self._on_cpu: CrossEncoder | None = None
 
     @classmethod
-    def load(cls, name: Location, runtime: Runtime) -> "Teacher":
-        """Load a trained cross-encoder from the hub or a folder."""
+    def load(cls, name: Location, runtime: Runtime, max_length: int = _MAX_LENGTH) -> "Teacher":
+        """Load a trained cross-encoder from the hub or a folder. It reads `max_length` tokens of each pair."""
         tower = Tower(ModelFiles(name))
         model, missing = load_model(transformers.AutoModelForSequenceClassification, tower, runtime.trust_remote_code)
         if missing or model.config.num_labels != 1:
             raise ModelError(f"{name} is no trained cross-encoder with one score. Try --teacher {DEFAULT_TEACHER}.")
         torch.set_num_threads(runtime.threads or usable_cores())
-        teacher = cls(tower, model.to(runtime.device or best_device()), runtime)
+        teacher = cls(tower, model.to(runtime.device or best_device()), runtime, max_length)
         if teacher.model.device.type == "cpu" and (weights := known_weights(tower, is_scorer=True)):
             teacher._on_cpu = CrossEncoder(weights, teacher._tokenised, torch.get_num_threads(), runtime.exact)
         return teacher

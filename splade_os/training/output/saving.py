@@ -24,10 +24,10 @@ def load_tokenizer(tower: Tower, trust_remote_code: bool) -> Any:
     )
 
 
-def save_model(student: Student, checkpoint: Path, folder: Path) -> None:
-    """Write the weights of a training checkpoint to `folder`, in sentence-transformers' layout."""
+def save_model(student: Student, folder: Path) -> None:
+    """Write the student to `folder`, in sentence-transformers' layout."""
     source, config = student.base.document_model, student.config
-    model = type(student.masked_lm).from_pretrained(checkpoint)
+    model = student.masked_lm.cpu()
     if (bias := model.get_output_embeddings().bias) is not None:
         # Training gave special tokens no weight. This way other programs give them none either.
         bias.data[~student.is_term.cpu()] = _SILENT_BIAS

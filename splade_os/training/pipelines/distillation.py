@@ -1,24 +1,26 @@
 """The two stages of distillation."""
 
 import logging
+import math
 import shutil
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from splade_os.encoding.checkpoint.layout import read_checkpoint
-from splade_os.encoding.encoder import Location, SpladeEncoder
+from splade_os.encoding.encoder import Location
 from splade_os.encoding.runtime import Runtime
+from splade_os.errors import ModelUnavailableError
 from splade_os.formats.judgments import Qrels
 from splade_os.formats.triples import Triple
 from splade_os.training.data.corpus import Corpus
 from splade_os.training.data.dataset import TrainingData
 from splade_os.training.data.mining import mine
+from splade_os.training.defaults import DEFAULT_TEACHER, MINING_DEPTH
 from splade_os.training.engine.loop import fit
 from splade_os.training.engine.teacher import Teacher
 from splade_os.training.output.runs import RunFolder
@@ -28,6 +30,11 @@ from splade_os.training.settings import Settings
 from splade_os.vectors import Query
 
 log = logging.getLogger(__name__)
+
+# Only on the very first hits does the teacher say more than "not relevant".
+_SPARE_HITS = 3
+_RANDOM_DOCUMENTS = 500
+_TRIPLES_OF_A_TRIAL, _LEAST_ACCURACY = 100, 0.75
 
 
 def run_distillation(
@@ -56,35 +63,82 @@ def run_distillation(
     run = RunFolder(output, "distillation", [*inputs, corpus_size, negatives])
     if record := run.finished():
         return record
+    # The teacher judges what the student can see, and no more.
+    load_teacher = partial(Teacher.load, runtime=runtime, max_length=base.config.max_length)
     # Loaded now, so that an unusable teacher is refused before any training.
-    teacher = Teacher.load(teacher_name, runtime) if teacher_name else None
+    teacher = load_teacher(teacher_name) if teacher_name else None
     run.claim()
+    is_paper, negatives = settings.preset == "paper", _usable_negatives(negatives, qrels, settings)
     mined = partial(mine, corpus, queries, qrels, negatives=negatives, seed=settings.seed)
 
-    log.info("Stage 1: a retriever%s, on BM25 triples.", "" if teacher else " and a cross-encoder")
+    log.info("Stage 1: a retriever, on BM25 triples.")
     data = stages.training_data([stages.saved_triples(run.work / "bm25.jsonl", mined)], settings)
-    train_model(data, base, run.work / "retriever", replace(settings, lambda_query=None, lambda_document=None), runtime)
-    teacher = teacher or Teacher.load(train_teacher(data, base_model, run.work / "teacher", settings, runtime), runtime)
+    strangers = list(corpus.sample(_RANDOM_DOCUMENTS, settings.seed).values())
+    # Stage 2's lambdas suit its loss, not this one.
+    first = replace(settings, lambda_query=None, lambda_document=None)
+    train_model(data, base, run.work / "retriever", first, runtime)
+    if not teacher and not is_paper and not (run.work / "teacher").exists():
+        teacher = _default_teacher(load_teacher, data, strangers)
+    teacher = teacher or load_teacher(train_teacher(data, base_model, run.work / "teacher", settings, runtime))
+    retriever = load_base(run.work / "retriever", replace(settings, max_length=base.config.max_length), runtime)
 
     def harder_triples() -> Iterator[Triple]:
-        encoder = SpladeEncoder.from_pretrained(
-            run.work / "retriever", max_length=base.config.max_length, truncate=True, **asdict(runtime)
-        )
         judged = [text for key in qrels if isinstance(text := queries.get(key), str)]
         texts = _documents_to_mine(corpus, judged, corpus_size)
-        with corpus.temporary(texts, encoder, stages.temporary_name(run.work)) as candidates:
-            yield from mined(mode="sparse", candidates=candidates)
+        depth = MINING_DEPTH if is_paper else negatives + _SPARE_HITS
+        with corpus.temporary(texts, retriever, stages.temporary_name(run.work)) as candidates:
+            yield from mined(mode="sparse", candidates=candidates, depth=depth)
 
-    log.info("Stage 2: a fresh model, on the retriever's negatives and the teacher's margins.")
+    log.info("Stage 2: on the retriever's negatives, with the teacher's margins.")
     parts = stages.labelled(stages.saved_triples(run.work / "sparse.jsonl", harder_triples), teacher)
     data = stages.training_data(parts, settings)
-    student = train_model(data, base, run.path, settings, runtime)
-    summary = {name: student[name] for name in ("step", "validation_queries", "before", "after")}
-    # With few triples the first stage's model can be the better one, so it is measured too, and kept.
-    summary["retriever"] = validate(run.work / "retriever", data, settings, runtime)
-    for name in ("retriever",) if teacher_name else ("retriever", "teacher"):
-        shutil.copytree(run.work / name, run.path / name, dirs_exist_ok=True)
+    # Each stage has learnt to beat its own kind of negatives, so neither kind would compare them fairly.
+    data.held_out = _against(strangers, data.held_out)
+    student = train_model(data, base if is_paper else retriever, run.path, settings, runtime, origin=base)
+    summary = {name: student[name] for name in ("step", "validation_queries", "after")}
+    if is_paper:
+        summary |= {"before": student["before"], "retriever": validate(retriever, data, settings, runtime)}
+    else:
+        summary |= {"before": validate(base, data, settings, runtime), "retriever": student["before"]}
+    for name in ("retriever", "teacher"):
+        if (run.work / name).exists():
+            shutil.copytree(run.work / name, run.path / name, dirs_exist_ok=True)
     return run.finish({**summary, "labels": "model-labelled"})
+
+
+def _usable_negatives(negatives: int, qrels: Qrels, settings: Settings) -> int:
+    """A run of a fixed length needs no more triples than it will see, and labelling them is slow."""
+    if not settings.steps:
+        return negatives
+    positives = sum(grade > 0 for grades in qrels.values() for grade in grades.values())
+    seen = settings.steps * settings.batch_size * settings.gradient_accumulation
+    return min(negatives, math.ceil(seen / max(1, positives)))
+
+
+def _default_teacher(load: Callable[[str], Teacher], data: TrainingData, strangers: list[str]) -> Teacher | None:
+    """The ready teacher, if it can be had and can tell these positives from random documents. It knows only English."""
+    try:
+        teacher = load(DEFAULT_TEACHER)
+    except ModelUnavailableError as error:
+        log.warning("%s A teacher is trained from the base model instead.", error)
+        return None
+    pairs = zip(islice(data.endless(0), _TRIPLES_OF_A_TRIAL), cycle(strangers))
+    trial = [replace(triple, negative=text) for triple, text in pairs if text != triple.positive]
+    if not trial or teacher.validate({"": trial})["accuracy"] >= _LEAST_ACCURACY:
+        return teacher
+    log.warning(
+        "%s does not understand these texts. A teacher is trained from the base model instead.", DEFAULT_TEACHER
+    )
+    return None
+
+
+def _against(strangers: list[str], held_out: dict[str, list[Triple]]) -> dict[str, list[Triple]]:
+    """The held-out queries and their positives, with these documents shared out among them as the negatives."""
+    texts, count = cycle(strangers), math.ceil(len(strangers) / max(1, len(held_out)))
+    return {
+        query: [Triple(query, each.positive, next(texts)) for each in islice(cycle(triples), max(count, len(triples)))]
+        for query, triples in held_out.items()
+    }
 
 
 def train_teacher(data: TrainingData, base_model: Location, output: Path, settings: Settings, runtime: Runtime) -> Path:
