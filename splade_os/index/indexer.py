@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from splade_os.cluster.bulk.writer import DEFAULT_CONCURRENCY, Throttle
+from splade_os.docstrings import Function, with_descriptions
 from splade_os.errors import ClusterError, InputError
 from splade_os.formats.documents import Record
 from splade_os.formats.outcomes import Report
@@ -30,10 +31,25 @@ from splade_os.index.write.preparation import settled_by_documents, settled_by_s
 from splade_os.index.write.reuse import VectorSource
 from splade_os.index.write.rounds import ScanRounds
 
+_JOB_OPTIONS = {
+    "source": "Another index, by name or opened. Its vectors are taken wherever the text is the same, and its tuned "
+    "plans and hybrid scales are copied.",
+    "versioning": "`keep` leaves each `_version` as it is, with an ingest pipeline. `internal` needs no pipeline and "
+    "raises `_version` by one, which harms only a writer that sends versions of its own.",
+    "concurrency": "How many bulk requests may be in flight.",
+    "rate": "Write at most this many documents a second.",
+    "report": "Your own `Report`, to watch the job and to keep its counts if it is interrupted.",
+}
+
+
+def _takes_job_options(method: Function) -> Function:
+    return with_descriptions(method, _JOB_OPTIONS)
+
 
 class Indexer(Searcher):
     """Writes one vector field of an index, an alias or a pattern. Get one from `SparseIndex`."""
 
+    @_takes_job_options
     def add(
         self,
         documents: Any,
@@ -52,16 +68,11 @@ class Indexer(Searcher):
 
         Args:
             documents: Any iterable of dicts, or a DataFrame. A dict may bring a ready `vector`.
-            source: Another index, by name or opened. Its vectors are taken wherever the text is the same, and its
-                tuned plans and hybrid scales are copied.
             id_field: The field that holds each id. By default `_id`, else `id`, else a hash of the content.
             scale: Divide the weights of ready vectors by this.
             vector_keys: Whether ready vectors are keyed by `tokens` or by `ids`, where that is ambiguous.
             slice: `I/N`, to write only one of N disjoint parts.
             versioning: As for `backfill`. It applies to records that have only an id and a vector.
-            concurrency: How many bulk requests may be in flight.
-            rate: Write at most this many documents a second.
-            report: Your own `Report`, to watch the job and to keep its counts if it is interrupted.
         """
         context = self._context(report, Throttle(concurrency, rate), versioning, slice)
         options = IngestOptions(id_field, scale, vector_keys)
@@ -83,6 +94,7 @@ class Indexer(Searcher):
             self._calibration.bring_up_to_date(self.cluster, self.snapshot)
         return context.report
 
+    @_takes_job_options
     def backfill(
         self,
         *,
@@ -100,18 +112,11 @@ class Indexer(Searcher):
         """Give every document in the index a current vector, while the index stays in use.
 
         Args:
-            source: Another index, by name or opened. Its vectors are taken wherever the text is the same, and its
-                tuned plans and hybrid scales are copied.
             follow: Keep up with new and changed documents until `stop` is set.
             delay: A follower leaves a document alone until this many seconds after its last write.
             stop: Ends a follower, from another thread.
             ids: Look only at the documents with these ids.
             slice: `I/N`, to do only one of N disjoint parts.
-            versioning: `keep` leaves each `_version` as it is, with an ingest pipeline. `internal` needs no
-                pipeline and raises `_version` by one, which harms only a writer that sends versions of its own.
-            concurrency: How many bulk requests may be in flight.
-            rate: Write at most this many documents a second.
-            report: Your own `Report`, to watch the job and to keep its counts if it is interrupted.
         """
         context = self._context(report, Throttle(concurrency, rate), versioning, slice)
         self._keep_up()
@@ -130,6 +135,7 @@ class Indexer(Searcher):
                 calibrate(self.snapshot)
         return context.report
 
+    @_takes_job_options
     def estimate_backfill(
         self,
         *,
@@ -138,14 +144,7 @@ class Indexer(Searcher):
         concurrency: int = DEFAULT_CONCURRENCY,
         rate: float | None = None,
     ) -> dict[str, Any]:
-        """Run a backfill's checks, and estimate its time and size from a sample. Nothing is changed.
-
-        Args:
-            source: As for `backfill`.
-            versioning: As for `backfill`.
-            concurrency: As for `backfill`.
-            rate: As for `backfill`.
-        """
+        """Run a backfill's checks, and estimate its time and size from a sample. Nothing is changed."""
         context = replace(self._context(None, Throttle(concurrency, rate), versioning), dry_run=True)
         with self._taking_from(source, context), ScanRounds(context) as rounds:
             snapshot = Backfill(context, self.snapshot, rounds).check()
@@ -162,6 +161,7 @@ class Indexer(Searcher):
         records = list(self._deciding(documents))
         return enriched(records, self._install().field_encoder)
 
+    @_takes_job_options
     def remove(
         self,
         *,
@@ -170,14 +170,7 @@ class Indexer(Searcher):
         rate: float | None = None,
         report: Report | None = None,
     ) -> Report:
-        """Take this field's vectors out of every document.
-
-        Args:
-            versioning: As for `backfill`.
-            concurrency: How many bulk requests may be in flight.
-            rate: Write at most this many documents a second.
-            report: Your own `Report`, to watch the job and to keep its counts if it is interrupted.
-        """
+        """Take this field's vectors out of every document."""
         context = self._context(report, Throttle(concurrency, rate), versioning)
         removal.remove_vectors(context, self.field.name)
         return context.report

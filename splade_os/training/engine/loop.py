@@ -212,4 +212,8 @@ class _Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def _report(self, heading: str, figures: dict[str, float]) -> None:
         if is_main_process():
-            log.info("%s: %s", heading, ", ".join(f"{name} {value:.4g}" for name, value in figures.items()))
+            log.info("%s: %s", heading, ", ".join(f"{name} {_short(value)}" for name, value in figures.items()))
+
+
+def _short(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"

@@ -30,7 +30,7 @@ def write_card(folder: Path, record: dict[str, Any], model_labelled: bool) -> No
         lines += [
             f"\n{record['validation_queries']} queries were held out, and each ranked the documents of all of them.",
             "That is easier than searching a whole collection.\n\n| | Before | After |\n|---|---|---|",
-            *(f"| {name} | {before[name]:.3f} | {after[name]:.3f} |" for name in after),
+            *(f"| {name} | {round(before[name], 3):,} | {round(after[name], 3):,} |" for name in after),
         ]
     (folder / "README.md").write_text("\n".join([*lines, "\n![The run](training.png)\n"]))
 

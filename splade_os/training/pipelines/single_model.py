@@ -57,11 +57,8 @@ def train_model(
     settings = _suited(settings, Student(origin) if origin else student, data, runtime)
     objective = SpladeObjective(student, settings, data.widest_margin)
     result = fit(objective, data, settings, run.work, runtime)
-    student.blend(result.checkpoint, settings.base_share or 0)
-    if collection:
-        student.weigh_by_rarity(collection)
     model = (origin or base).config.model
-    record = {
+    record: dict[str, Any] = {
         "base_model": model.name if model.revision else Path(model.name).name,
         "head": head,
         "settings": msgspec.to_builtins(settings) | {"max_length": base.config.max_length},
@@ -69,11 +66,15 @@ def train_model(
         "validation_queries": len(data.held_out),
         "step": result.step,
         "before": _first_validation(result.history),
-        "after": _measured(objective, data),
+        "after": {},
         "history": result.history,
     }
     if not is_main_process():
         return record
+    student.blend(result.checkpoint, settings.base_share or 0)
+    if collection:
+        student.weigh_by_rarity(collection)
+    record["after"] = _measured(objective, data)
     save_model(student, run.path)
     plot_history(result.history, run.path / "training.png")
     write_card(run.path, record, model_labelled)
