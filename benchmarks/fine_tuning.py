@@ -32,10 +32,10 @@ def one_run(verb, collection, seed, url, threads):
         command = map(str, [*CLI, *arguments, *on_threads, "--json"])
         return json.loads(subprocess.run(list(command), check=True, stdout=subprocess.PIPE).stdout)
 
-    def figures(index, encoder):
+    def figures(index, encoder, *options):
         cli("index", index, data, "--model", encoder, "--truncate", *cluster)
         judged = ["--queries", data, "--qrels", data / "qrels/test.tsv"]
-        return cli("evaluate", index, *judged, "--sweep", "frequent:1", *cluster)
+        return cli("evaluate", index, *judged, *(options or ["--mode", "sparse"]), *cluster)
 
     try:
         before, started, options = figures(name, TINY), time.perf_counter(), ["-o", model, "--seed", seed]
@@ -47,10 +47,10 @@ def one_run(verb, collection, seed, url, threads):
         else:
             record = cli("adapt", name, *options, *cluster)
         minutes = (time.perf_counter() - started) / 60
-        after = figures(f"{fresh}-after", model)
+        after = figures(f"{fresh}-after", model, *["--sweep", "frequent:1"] * (verb == "train"))
     finally:
         connect(url).indices.delete(index=f"{fresh},{fresh}-after", ignore_unavailable=True)
-    rows = {"base model": before["as stored"]} | {f"{verb}: {label}": row for label, row in after.items()}
+    rows = {"base model": before["sparse"]} | {f"{verb}: {label}": row for label, row in after.items()}
     print(
         seed, f"{minutes:.1f} min", rows, {key: value for key, value in record.items() if key != "history"}, flush=True
     )

@@ -25,7 +25,7 @@ from splade_os.training.output.runs import RunFolder
 from splade_os.training.pipelines import stages
 from splade_os.training.pipelines.single_model import load_base, train_model
 from splade_os.training.pipelines.verdict import Rankings, rankings_of, verdict
-from splade_os.training.settings import parse_settings
+from splade_os.training.settings import parse_settings, usual_learning_rate
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,9 @@ _FEWEST_QUERIES, _MOST_HELD_OUT, _ONE_QUERY_IN = 20, 200, 5
 _TEXTS_A_PART = 192
 _TEXTS_FOR_RARITY = 500
 # The teacher's margins on made-up queries harm real ones, so only its order is used.
-_SETTINGS: dict[str, Any] = {"loss": "ranking", "lambda_query": 1e-2, "lambda_document": 1e-2, "validation_queries": 0}
+_SETTINGS: dict[str, Any] = {"loss": "ranking", "lambda_query": 1e-3, "lambda_document": 3e-3, "validation_queries": 0}
+# Fitting made-up queries closely harms real ones.
+_LEARNING_RATE_SHARE = 0.25
 
 
 def run_adaptation(
@@ -49,7 +51,9 @@ def run_adaptation(
     runtime: Runtime,
 ) -> dict[str, Any]:
     """Run or resume every stage. `adapt` documents the arguments; `overrides` are the settings that the user chose."""
-    settings, start = parse_settings(_SETTINGS | overrides), _starting_encoder(corpus, base_model, runtime)
+    start = _starting_encoder(corpus, base_model, runtime)
+    rate = _LEARNING_RATE_SHARE * usual_learning_rate(start.document_model.tower.width)
+    settings = parse_settings(_SETTINGS | {"learning_rate": rate} | overrides)
     # The new model has to beat the one that serves, wherever its training starts.
     present = corpus.sparse.encoder if corpus.sparse else start
     all_logged = sorted({text.strip() for text in query_log or ()} - {""})

@@ -49,9 +49,9 @@ def train_model(
     settings = settings_for(data, base.document_model.tower, settings)
     head = {name: getattr(base.config, name) for name in ("pooling", "activation", "query_mode")}
     run = RunFolder(output, "training", [base.config.signature(), head, settings, data.digest, process_count()])
-    if record := run.finished():
+    if finished := run.finished():
         log.info("%s is trained already.", output)
-        return record
+        return finished
     student = Student(base)
     run.claim()
     settings = _suited(settings, Student(origin) if origin else student, data, runtime)
