@@ -1,5 +1,6 @@
 """Where downloaded and prepared things are kept."""
 
+import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -20,3 +21,17 @@ def save_atomically(path: Path, content: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as file:
             file.write(content)
+
+
+def save_checked(path: Path, content: bytes) -> None:
+    """Cache the content behind its checksum."""
+    save_atomically(path, hashlib.sha256(content).digest() + content)
+
+
+def load_checked(path: Path) -> bytes | None:
+    """What `save_checked` wrote, or None if it is absent or damaged."""
+    with suppress(OSError), path.open("rb") as file:
+        checksum, content = file.read(hashlib.sha256().digest_size), file.read()
+        if hashlib.sha256(content).digest() == checksum:
+            return content
+    return None

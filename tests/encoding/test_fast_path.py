@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import sys
 import threading
 from itertools import islice
 
@@ -219,3 +220,16 @@ def test_half_precision_is_checked_and_survives_an_overflow(on_torch, monkeypatc
     monkeypatch.setattr("splade_os.encoding.torch.backend.is_faithful", lambda *_: False)
     backend.try_half_precision(tokenizer)
     assert backend._half_model is None
+
+
+def test_a_graph_is_serialised_once_and_again_if_its_cache_is_damaged(toy, cache, monkeypatch):
+    def encode():
+        return SpladeEncoder.from_pretrained(toy, exact=True).encode_documents(["cats and dogs"])
+
+    expected = encode()
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "onnx", None)
+        assert encode() == expected
+    (file,) = (cache.parent / "graphs").iterdir()
+    file.write_bytes(file.read_bytes()[:-9])
+    assert encode() == expected

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from splade_os.cache import cache_folder, load_checked, save_checked
+from splade_os.encoding.checkpoint.files import digest
 from splade_os.encoding.checkpoint.weights import Weights
 from splade_os.encoding.formula import Array
 
@@ -15,6 +17,7 @@ GRAPH = "graph"
 # Few enough columns that a window's logits stay in the processor's cache.
 VOCABULARY_BLOCK = 1024
 
+_VERSIONS = {"opset": 17, "ir": 9}
 _MICROSOFT_OPS = {"FusedMatMul", "MultiHeadAttention", "BiasGelu", "DynamicQuantizeMatMul"}
 
 
@@ -123,9 +126,20 @@ class Graph:
 
     def program(self, *outputs: str) -> Program:
         """Serialise the graph with these outputs."""
+        large = {name: value for name, value in self._tensors.items() if value.size > 64}
+        tensors = [
+            (name, each.dtype.str, each.shape, b"" if name in large else each.tobytes())
+            for name, each in self._tensors.items()
+        ]
+        # Importing onnx takes longer than all the rest of a short command, so the result is cached.
+        file = cache_folder() / "graphs" / digest(repr((_VERSIONS, self._inputs, self._nodes, tensors, outputs)))
+        if (content := load_checked(file)) is None:
+            save_checked(file, content := self._serialised(large, outputs))
+        return {GRAPH: np.frombuffer(content, np.uint8), **large}
+
+    def _serialised(self, large: dict[str, Array], outputs: tuple[str, ...]) -> bytes:
         from onnx import TensorProto, helper, numpy_helper
 
-        large = {name: value for name, value in self._tensors.items() if value.size > 64}
         initializers = [numpy_helper.from_array(v, name) for name, v in self._tensors.items() if name not in large]
         for name, value in large.items():
             kind = helper.np_dtype_to_tensor_dtype(value.dtype)
@@ -147,6 +161,5 @@ class Graph:
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             initializers,
         )
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
-        return {GRAPH: np.frombuffer(model.SerializeToString(), np.uint8), **large}
+        opsets = [helper.make_opsetid("", _VERSIONS["opset"]), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=_VERSIONS["ir"]).SerializeToString()

@@ -1,15 +1,13 @@
 """Calibrating, checking and caching a model's fast path on the CPU."""
 
-import hashlib
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from splade_os.cache import cache_folder, save_atomically
+from splade_os.cache import cache_folder, load_checked, save_checked
 from splade_os.encoding import fidelity
 from splade_os.encoding.checkpoint.files import digest
 from splade_os.encoding.checkpoint.layout import Tower
@@ -26,27 +24,21 @@ log = logging.getLogger(__name__)
 NOISE = "noise"
 # Raise this with any change to the graphs or the calibration.
 _VERSION = 1
-_CHECKSUM_BYTES = 32
 _NARROWEST_TO_REDUCE = 384
 _MOST_ACTIVE_SHARE = 0.05
 
 
 def cached_program(tower: Tower) -> Program | None:
     """The model's fast path from the cache, or None if it is absent or damaged."""
-    with suppress(OSError):
-        with _cache_file(tower).open("rb") as file:
-            checksum, content = file.read(_CHECKSUM_BYTES), file.read()
-        if hashlib.sha256(content).digest() == checksum:
-            return safetensors.numpy.load(content)
-    return None
+    content = load_checked(_cache_file(tower))
+    return None if content is None else safetensors.numpy.load(content)
 
 
 def prepared_program(weights: Weights, tower: Tower, tokenizer: Tokenizer, threads: int) -> Program:
     """Build and cache the fastest graph that is close enough to fp32. It is empty if none is."""
     log.info("Preparing the fast encoder for %s, once: calibrating...", tower.files.name)
     program = _fastest_faithful(weights, tower, tokenizer, threads)
-    content = safetensors.numpy.save(program)
-    save_atomically(_cache_file(tower), hashlib.sha256(content).digest() + content)
+    save_checked(_cache_file(tower), safetensors.numpy.save(program))
     return program
 
 
