@@ -42,7 +42,7 @@ DISTILLED = "DistilSPLADE-max"
 MODELS = {
     DISTILLED: {},
     "SPLADE-max": {},
-    "SPLADE-max, with the lambdas of `distill`": {"lambda_query": 0.2, "lambda_document": 0.06},
+    "SPLADE-max, with the lambdas of `distill`": {"lambda_query": 0.3, "lambda_document": 0.08},
     "SPLADE (sum)": {"recipe": "splade-sum"},
     "SPLADE-doc": {"recipe": "splade-doc"},
 }

@@ -88,6 +88,9 @@ def commands(client, name, records, text, steps):
     verb("evaluate", "evaluate", name, *judged)
     if name == "large":
         verb("evaluate --fit-weight", "evaluate", name, *judged, "--fit-weight", "--cutoff")
+    else:
+        # It needs 20 judged queries.
+        TIMES["`splade-os evaluate --fit-weight`"].append(None)
     verb("backfill --from --prune", "backfill", name, "--field", "pruned", "--from", name, "--prune", "frequent:1")
     verb("tune", "tune", name)
     verb("mine", "mine", name, *judged, "-o", "triples.jsonl")
@@ -150,6 +153,10 @@ def service(name, text):
             server.terminate()
 
 
+def cell(seconds):
+    return "" if seconds is None else f"{seconds:.2g}" if seconds < 10 else f"{seconds:.0f}"
+
+
 def main():
     print(hardware())
     with fresh_node() as url:
@@ -160,9 +167,7 @@ def main():
                 commands(client, name, records, text, steps)
                 methods(client, name, records, text)
                 service(name, text)
-    rows = [
-        [label, *(f"{each:.2g}" if each < 10 else f"{each:.0f}" for each in times)] for label, times in TIMES.items()
-    ]
+    rows = [[label, *map(cell, [*times, None][: len(SIZES)])] for label, times in TIMES.items()]
     table("Seconds", ["", *SIZES], rows)
 
 

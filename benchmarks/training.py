@@ -29,6 +29,8 @@ def ours(model, folder, device, batch_size, steps):
 
     settings = {"learning_rate": LEARNING_RATE, "lambda_query": LAMBDA, "lambda_document": LAMBDA, "steps": steps}
     settings |= {"batch_size": batch_size, "validation_queries": 0, "checkpoint_steps": steps, "most_terms": 10**6}
+    # The same work as the peer's. The defaults skip some of it.
+    settings |= {"sampled_terms": 0, "dropout": True, "temperature": 1}
     train(TRIPLES, model, folder, device=device, **settings)
 
 

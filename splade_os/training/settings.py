@@ -100,9 +100,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 # For queries and documents. Squared margins are far larger than a cross-entropy, and need more against them.
 _AUTHORS_LAMBDAS = {"ranking": (3e-4, 1e-4), "margin_mse": (0.5, 0.4)}
-_LAMBDAS = {"ranking": (3e-3, 1e-3), "combined": (1e-2, 3e-3)}
-# An untrained model has thousands of terms a text to lose.
-_UNTRAINED_LAMBDAS = {"ranking": (6e-2, 2e-2), "combined": (0.2, 0.06)}
+_LAMBDAS = {"ranking": (3e-3, 1e-3), "combined": (1.5e-2, 4e-3)}
+# An untrained model has thousands of terms a text to lose. In fewer steps than these, that takes higher lambdas.
+_STEPS_TO_THIN_OUT, _HIGHEST_HASTE = 10_000, 20
 _PAPER_LEARNING_RATE, _PAPER_WIDTH, _NARROWEST = 2e-5, 768, 128
 _SCORE_A_DEGREE, _HIGHEST_TEMPERATURE = 10, 3.0
 # An untrained masked LM gives thousands of terms, and has no ranking that is worth keeping a share of.
@@ -162,11 +162,17 @@ def suited_to_base(settings: Settings, *, score: float, terms: float) -> Setting
     # Against scores of 30, a plain softmax is sure of nearly every triple, and the few others jolt the model about.
     temperature = min(max(round(score / _SCORE_A_DEGREE, 1), 1.0), _HIGHEST_TEMPERATURE)
     is_retriever = terms <= _MOST_TERMS_OF_A_RETRIEVER
-    lambdas = _AUTHORS_LAMBDAS | (_LAMBDAS if is_retriever else _UNTRAINED_LAMBDAS)
-    lambdas |= _AUTHORS_LAMBDAS if settings.preset == "paper" else {}
     defaults = {"temperature": temperature, "base_share": _BASE_SHARE if is_retriever else 0.0}
-    defaults["lambda_query"], defaults["lambda_document"] = lambdas[settings.loss or "ranking"]
+    defaults["lambda_query"], defaults["lambda_document"] = _lambdas(settings, is_retriever)
     return _with_defaults(settings, defaults)
+
+
+def _lambdas(settings: Settings, is_retriever: bool) -> tuple[float, ...]:
+    loss = settings.loss or "ranking"
+    if loss == "margin_mse" or (loss, settings.preset) == ("ranking", "paper"):
+        return _AUTHORS_LAMBDAS[loss]
+    haste = 1 if is_retriever else min(max(_STEPS_TO_THIN_OUT / (settings.steps or 1), 1), _HIGHEST_HASTE)
+    return tuple(round(haste * each, 5) for each in _LAMBDAS[loss])
 
 
 def _with_defaults(settings: Settings, defaults: Mapping[str, Any]) -> Settings:

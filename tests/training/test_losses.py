@@ -102,7 +102,8 @@ def test_the_defaults_follow_the_base_model():
     untrained = suited_to_base(settings, score=16_000, terms=20_000)
     trained = suited_to_base(settings, score=14, terms=200)
     assert (settings.loss, untrained.base_share, trained.base_share, trained.temperature) == ("combined", 0, 0.25, 1.4)
-    assert untrained.lambda_document > trained.lambda_document
+    long_run = suited_to_base(replace(settings, steps=50_000), score=16_000, terms=20_000)
+    assert (untrained.lambda_document, long_run.lambda_document, trained.lambda_document) == (0.08, 0.004, 0.004)
 
 
 @pytest.mark.parametrize(("has_margins", "loss"), [(False, ("ranking", 3e-4, 1e-4)), (True, ("margin_mse", 0.5, 0.4))])

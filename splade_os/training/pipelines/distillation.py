@@ -32,7 +32,7 @@ from splade_os.vectors import Query
 log = logging.getLogger(__name__)
 
 # Only on the very first hits does the teacher say more than "not relevant".
-_SPARE_HITS = 3
+_SPARE_HITS = 2
 _RANDOM_DOCUMENTS = 500
 _TRIPLES_OF_A_TRIAL, _LEAST_ACCURACY = 100, 0.75
 
@@ -85,7 +85,7 @@ def run_distillation(
     def harder_triples() -> Iterator[Triple]:
         judged = [text for key in qrels if isinstance(text := queries.get(key), str)]
         texts = _documents_to_mine(corpus, judged, corpus_size)
-        depth = MINING_DEPTH if is_paper else negatives + _SPARE_HITS
+        depth = MINING_DEPTH if is_paper else round(_positives(qrels) / len(qrels)) + negatives + _SPARE_HITS
         with corpus.temporary(texts, retriever, stages.temporary_name(run.work)) as candidates:
             yield from mined(mode="sparse", candidates=candidates, depth=depth)
 
@@ -96,10 +96,8 @@ def run_distillation(
     data.held_out = _against(strangers, data.held_out)
     student = train_model(data, base if is_paper else retriever, run.path, settings, runtime, origin=base)
     summary = {name: student[name] for name in ("step", "validation_queries", "after")}
-    if is_paper:
-        summary |= {"before": student["before"], "retriever": validate(retriever, data, settings, runtime)}
-    else:
-        summary |= {"before": validate(base, data, settings, runtime), "retriever": student["before"]}
+    summary["before"] = validate(base, data, settings, runtime)
+    summary["retriever"] = validate(retriever, data, settings, runtime)
     for name in ("retriever", "teacher"):
         if (run.work / name).exists():
             shutil.copytree(run.work / name, run.path / name, dirs_exist_ok=True)
@@ -110,9 +108,12 @@ def _usable_negatives(negatives: int, qrels: Qrels, settings: Settings) -> int:
     """A run of a fixed length needs no more triples than it will see, and labelling them is slow."""
     if not settings.steps:
         return negatives
-    positives = sum(grade > 0 for grades in qrels.values() for grade in grades.values())
     seen = settings.steps * settings.batch_size * settings.gradient_accumulation
-    return min(negatives, math.ceil(seen / max(1, positives)))
+    return min(negatives, math.ceil(seen / max(1, _positives(qrels))))
+
+
+def _positives(qrels: Qrels) -> int:
+    return sum(grade > 0 for grades in qrels.values() for grade in grades.values())
 
 
 def _default_teacher(load: Callable[[str], Teacher], data: TrainingData, strangers: list[str]) -> Teacher | None:
