@@ -65,8 +65,9 @@ def adapt(
 ) -> dict[str, Any]:
     """Fine-tune an index's model with no labels. Called again with the same arguments, it resumes.
 
-    A cross-encoder labels the training triples and grades the result, so both are model-labelled. The settings are
-    those of `train`. By default the loss is `ranking`, and no more queries are held out. Needs the torch extra.
+    The model learns from hybrid search, and then from triples. A cross-encoder labels those and grades the result, so
+    both are model-labelled. The settings are those of `train`, with other defaults, and apply to both stages. Needs
+    the torch extra.
 
     Args:
         index: The index whose documents are used. It is only read. If it has no SPLADE vectors, pass a `Corpus`.

@@ -29,7 +29,7 @@ def test_adapt(cli, client, name, encoder, teacher, generator, documents, snapsh
     before = snapshot()
     record = cli(*command, "--json")
     assert snapshot() == before
-    assert record["validation_queries"] == 12
+    assert record["validation_queries"] == 15
     assert bool(record["queries"]["logged"]) == bool(log)
     assert record["queries"]["cut_from_text"]
     assert 0 < record["before"]["nDCG@10"] <= 1
@@ -70,7 +70,7 @@ def test_python_and_a_default_generator_that_cannot_be_fetched(client, name, enc
         adapt(index, "adapted", teacher=teacher, generator="./missing")
     monkeypatch.setattr(adaptation, "DEFAULT_GENERATOR", "./missing")
     record = adapt(index, "adapted", teacher=teacher, generator="./missing", query_count=30, steps=2, ramp=0.5)
-    assert (record["validation_queries"], record["queries"]["generated"]) == (6, 0)
+    assert (record["validation_queries"], record["queries"]["generated"]) == (7, 0)
     settings = json.loads(Path("adapted/training.json").read_text())["settings"]
     assert (settings["steps"], settings["ramp"], settings["loss"]) == (2, 0.5, "ranking")
 

@@ -17,6 +17,7 @@ from splade_os import SpladeEncoder
 from splade_os.formats.readers.records import RecordReader
 from splade_os.formats.readers.schemas import TRIPLES
 from splade_os.training.data.dataset import survey
+from splade_os.training.engine.guide import HybridGuide
 from splade_os.training.engine.student import Student
 from splade_os.training.output.saving import save_model
 from tests.support import toys
@@ -99,7 +100,8 @@ def test_margins_teach_an_untrained_model_to_rank(cli, tmp_path):
 def test_weighing_by_rarity_is_saved_and_leaves_the_input_embeddings(tmp_path, model_type):
     base = SpladeEncoder.from_pretrained(toys.save(tmp_path / "base", toys.masked_lm(model_type)), max_length=128)
     student, texts = Student(base), [f"the {word}" for word in toys.WORDS[:15]]
-    student.weigh_by_rarity(texts)
+    student.scale_terms(HybridGuide(base, texts).rarity)
+    student.absorb_scales()
     save_model(student, tmp_path / "out")
     weighed = assert_agrees(str(tmp_path / "out"), SparseEncoder(str(tmp_path / "out"), device="cpu"), texts)
     before, after = (each.encode_documents(texts) for each in (base, weighed))

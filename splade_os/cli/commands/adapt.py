@@ -74,7 +74,7 @@ def _print_verdict(record: dict[str, Any], corpus: "Corpus", output: Path) -> No
     training_options.print_before_and_after(record)
     say(f"\nThe labels are model-labelled. {record['won']} queries gained and {record['lost']} lost.")
     if not record["recommended"]:
-        say("Keep the present model: the new one is not clearly better. A higher --query-count may help.")
+        say("Keep the present model: the new one is not clearly better. Real queries (--queries) tell best.")
         return
     is_same_text = corpus.sparse and corpus.sparse.field.text_fields == corpus.text_fields
     paths = corpus.sparse.field.weighted_fields if corpus.sparse and is_same_text else corpus.text_fields

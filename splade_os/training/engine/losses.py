@@ -19,6 +19,11 @@ def margin_mse(scores: Tensor, margins: Tensor) -> Tensor:
     return (scores.diagonal() - scores.diagonal(len(scores)) - margins).square().mean()
 
 
+def imitation(scores: Tensor, wanted: Tensor) -> Tensor:
+    """The mean Kullback-Leibler divergence of each query's softmax over the documents from the wanted one."""
+    return torch.nn.functional.kl_div(scores.log_softmax(1), wanted.softmax(1), reduction="batchmean")
+
+
 def flops(vectors: Tensor) -> Tensor:
     """Each token's part of the FLOPS regulariser: its squared mean weight."""
     return vectors.mean(0).square()

@@ -1,7 +1,8 @@
 """What a SPLADE model is trained towards, how it is validated, and when it has gone wrong."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -13,6 +14,7 @@ from splade_os.evaluation.measures import ndcg_by_query
 from splade_os.formats.triples import Triple
 from splade_os.streams import chunks
 from splade_os.training.engine import losses
+from splade_os.training.engine.guide import HybridGuide
 from splade_os.training.engine.student import Student
 from splade_os.training.settings import Settings
 
@@ -23,6 +25,8 @@ _MARGIN_WEIGHT, _MARGIN_SCALE = 0.04, 0.55
 _WIDEST_MARGINS = (10, 25)
 # An untrained model starts dense, and needs a while under the full lambdas.
 _RAMPS_OF_PATIENCE, _STEPS_OF_PATIENCE = 1.5, 50
+
+_Loss = tuple[Tensor, dict[str, Tensor]]
 
 
 class SpladeObjective:
@@ -37,23 +41,30 @@ class SpladeObjective:
         # An earlier checkpoint may rank well only because it is not sparse yet.
         self.first_step_to_keep = round(settings.ramp * (settings.steps or 0))
 
-    def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> _Loss:
         """Return the total loss of a batch, and the figures to log."""
+        queries = [each.query for each in batch]
+        return self._total(queries, _documents(batch), partial(self._fit, batch=batch), step, wrapper)
+
+    def _total(
+        self, query_texts: list[str], texts: list[str], fit_of: Callable[..., _Loss], step: int, wrapper: Any
+    ) -> _Loss:
+        """`fit_of` judges the (query, text) scores, and the sparsity penalty is added."""
         settings, strength = self._settings, losses.ramp(step, self.first_step_to_keep)
         self.model.train(settings.dropout)
-        queries = self._student.queries([each.query for each in batch], wrapper)
+        queries = self._student.queries(query_texts, wrapper)
         tokens, stands_for = _tokens_to_weigh(queries, settings.sampled_terms)
-        documents = self._student.documents(_documents(batch), tokens, wrapper)
+        documents = self._student.documents(texts, tokens, wrapper)
         penalty = losses.l1 if settings.regulariser == "l1" else losses.flops
         with torch.autocast(documents.device.type, enabled=False):
-            fit, figures = self._fit(queries[:, tokens] @ documents.T, batch, strength)
+            fit, figures = fit_of(queries[:, tokens] @ documents.T, strength)
             sparsity = settings.lambda_document * (penalty(documents) * stands_for).sum()
             if self._student.expands_queries:
                 sparsity = sparsity + settings.lambda_query * penalty(queries).sum()
         figures |= {"sparsity_loss": strength * sparsity, "query_terms": _terms(queries)}
         return fit + strength * sparsity, figures | {"document_terms": _terms(documents, stands_for)}
 
-    def _fit(self, scores: Tensor, batch: Sequence[Triple], strength: float) -> tuple[Tensor, dict[str, Tensor]]:
+    def _fit(self, scores: Tensor, strength: float, batch: Sequence[Triple]) -> _Loss:
         settings, margins = self._settings, scores.new_tensor([each.margin or 0 for each in batch])
         if settings.loss == "margin_mse":
             error = losses.margin_mse(scores, margins)
@@ -108,6 +119,25 @@ class SpladeObjective:
                 f"The vectors stay dense: {figures['document_terms']:,.0f} terms a document at step {step}, which is "
                 "too many to search. Raise lambda_document or the learning rate, train longer, or raise most_terms."
             )
+
+
+class ImitationObjective(SpladeObjective):
+    """The `Objective` of ranking a collection as its guide does."""
+
+    def __init__(self, student: Student, settings: Settings, guide: HybridGuide):
+        super().__init__(student, settings)
+        self._guide = guide
+
+    def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> _Loss:
+        """Return the loss and the figures of a lesson. The batch only seeds it, and says how many texts it has."""
+        with torch.autocast(self.model.device.type, enabled=False):
+            queries, texts, wanted = self._guide.lesson(2 * len(batch), f"{step} {batch[0].query}")
+
+        def fit_of(scores: Tensor, _: float) -> _Loss:
+            gap = losses.imitation(*(each.to(scores) / self._settings.temperature for each in (scores, wanted)))
+            return gap, {"imitation_loss": gap}
+
+        return self._total(queries, texts, fit_of, step, wrapper)
 
 
 def rivals(batch: Sequence[Triple], shared_negatives: bool) -> Tensor:

@@ -1,6 +1,6 @@
 """The model being trained: texts to dense SPLADE vectors, with gradients."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,14 +11,10 @@ from splade_os.encoding.encoder import SpladeEncoder
 from splade_os.encoding.torch.head import term_weights
 from splade_os.encoding.torch.model import ends_in_projection, hidden_states, load_masked_lm, pad
 from splade_os.errors import ModelError
-from splade_os.streams import chunks
 
 _CPU_GROUP_TOKENS, _GPU_GROUP_TOKENS = 4096, 131_072
 # Another pass through the model costs about as much as this much padding.
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 256, 8192
-_TEXTS_AT_ONCE = 64
-# A term of this IDF keeps its logits.
-_USUAL_IDF = 5
 
 
 class _Projection(NamedTuple):
@@ -34,6 +30,7 @@ class Student:
         if base.query_model is not source:
             raise ModelError("A checkpoint with a separate query model cannot be trained. Give its document model.")
         self.base = base
+        self._scales: Tensor | None = None
         self.config = base.config
         self.masked_lm = load_masked_lm(source.tower, source.runtime.trust_remote_code)
         if not ends_in_projection(self.masked_lm):
@@ -57,10 +54,8 @@ class Student:
     def documents(self, texts: Sequence[str], tokens: Tensor | None = None, wrapper: Any = None) -> Tensor:
         """Encode documents likewise. With `tokens`, only the weights of those token ids are worked out."""
         model, room = self.masked_lm, self._tokenizer.room(self.config.max_length)
-        projection, is_term = model.get_output_embeddings(), self.is_term.to(model.device)
-        if tokens is not None:
-            bias = None if projection.bias is None else projection.bias[tokens]
-            projection, is_term = _Projection(projection.weight[tokens], bias), is_term[tokens]
+        chosen = slice(None) if tokens is None else tokens
+        projection, is_term = self._projection(chosen), self.is_term.to(model.device)[chosen]
         windows = [self._tokenizer.framed(ids[:room]) for ids in self._tokenizer.ids(texts)]
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
         head = projection, self.config.pooling, self.config.activation
@@ -82,21 +77,29 @@ class Student:
             }
         )
 
-    def weigh_by_rarity(self, texts: Sequence[str]) -> None:
-        """Scale each term's logits by the root of its IDF among the vectors of these texts.
+    def scale_terms(self, factor: Callable[[str], float]) -> None:
+        """Multiply each term's logits by a fixed factor from now on."""
+        factors = [factor(token) for token in self._tokenizer.tokens][: len(self.is_term)]
+        self._scales = torch.ones(len(self.is_term))
+        self._scales[: len(factors)] = torch.tensor(factors)
 
-        A term such as "patients" is rare on the web, but says little in a medical collection. Short training only
-        begins to learn that.
-        """
-        model, projection = self.masked_lm.eval(), self.masked_lm.get_output_embeddings()
-        with torch.no_grad():
-            holders = torch.stack([(self.documents(part) > 0).sum(0) for part in chunks(texts, _TEXTS_AT_ONCE)]).sum(0)
-            factors = (torch.log((len(texts) + 1) / (holders + 0.5)) / _USUAL_IDF).sqrt()
-            # The input embeddings are usually the same tensor, and must stay as they are.
-            model.config.tie_word_embeddings = False
-            projection.weight = torch.nn.Parameter(projection.weight * factors.unsqueeze(1))
-            if projection.bias is not None:
-                projection.bias = torch.nn.Parameter(projection.bias * factors)
+    def absorb_scales(self) -> None:
+        """Move the factors of `scale_terms` into the model's own weights."""
+        if self._scales is None:
+            return
+        projection, (weight, bias) = self.masked_lm.get_output_embeddings(), self._projection(slice(None))
+        # The input embeddings are usually the same tensor, and must stay as they are.
+        self.masked_lm.config.tie_word_embeddings, self._scales = False, None
+        projection.weight = torch.nn.Parameter(weight.detach())
+        projection.bias = None if bias is None else torch.nn.Parameter(bias.detach())
+
+    def _projection(self, tokens: Tensor | slice) -> _Projection:
+        layer = self.masked_lm.get_output_embeddings()
+        weight, bias = layer.weight[tokens], None if layer.bias is None else layer.bias[tokens]
+        if self._scales is None:
+            return _Projection(weight, bias)
+        scales = self._scales.to(weight.device)[tokens]
+        return _Projection(weight * scales.unsqueeze(1), None if bias is None else bias * scales)
 
     def _literal(self, queries: Sequence[str]) -> Tensor:
         vectors = torch.zeros(len(queries), len(self.is_term))

@@ -1,4 +1,4 @@
-"""The stages of adaptation: queries, mining, the teacher's labels, training and the verdict."""
+"""The stages of adaptation: queries, mining, the teacher's labels, two rounds of training and the verdict."""
 
 import logging
 import math
@@ -10,12 +10,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from splade_os.encoding.checkpoint.files import read_json
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime
 from splade_os.errors import InputError, ModelUnavailableError
 from splade_os.streams import chunks
 from splade_os.training.data.corpus import Corpus
+from splade_os.training.data.dataset import TrainingData
 from splade_os.training.data.pseudo_queries import PseudoQuery, draw_pseudo_queries
 from splade_os.training.data.unlabelled import confirmed, proposed
 from splade_os.training.defaults import DEFAULT_GENERATOR
@@ -29,13 +32,16 @@ from splade_os.training.settings import parse_settings, usual_learning_rate
 
 log = logging.getLogger(__name__)
 
-_FEWEST_QUERIES, _MOST_HELD_OUT, _ONE_QUERY_IN = 20, 200, 5
+_FEWEST_QUERIES, _MOST_HELD_OUT, _ONE_QUERY_IN = 20, 500, 4
 _TEXTS_A_PART = 192
-_TEXTS_FOR_RARITY = 500
-# The teacher's margins on made-up queries harm real ones, so only its order is used.
-_SETTINGS: dict[str, Any] = {"loss": "ranking", "lambda_query": 1e-3, "lambda_document": 3e-3, "validation_queries": 0}
-# Fitting made-up queries closely harms real ones.
-_LEARNING_RATE_SHARE = 0.25
+_SETTINGS: dict[str, Any] = {"loss": "ranking", "validation_queries": 0}
+# Made-up queries harm real ones if they are fitted closely, or with the teacher's margins.
+_ON_TRIPLES = {"lambda_query": 1e-2, "lambda_document": 5e-3, "base_share": 0.5}
+_TRIPLES_RATE_SHARE = 1 / 8
+_IMITATION = {"lambda_query": 1e-3, "lambda_document": 1e-3, "temperature": 2.5, "base_share": 0, "sampled_terms": 1024}
+_IMITATION_RATE_SHARE, _IMITATION_PASSES = 2 / 3, 2.2
+# In a sample much smaller than its collection, few texts have real neighbours.
+_MOST_TEXTS_IMITATED, _MOST_IMITATION_STEPS = 10_000, 280
 
 
 def run_adaptation(
@@ -52,8 +58,8 @@ def run_adaptation(
 ) -> dict[str, Any]:
     """Run or resume every stage. `adapt` documents the arguments; `overrides` are the settings that the user chose."""
     start = _starting_encoder(corpus, base_model, runtime)
-    rate = _LEARNING_RATE_SHARE * usual_learning_rate(start.document_model.tower.width)
-    settings = parse_settings(_SETTINGS | {"learning_rate": rate} | overrides)
+    rate = _TRIPLES_RATE_SHARE * usual_learning_rate(start.document_model.tower.width)
+    settings = parse_settings(_SETTINGS | _ON_TRIPLES | {"learning_rate": rate} | overrides)
     # The new model has to beat the one that serves, wherever its training starts.
     present = corpus.sparse.encoder if corpus.sparse else start
     all_logged = sorted({text.strip() for text in query_log or ()} - {""})
@@ -87,8 +93,10 @@ def run_adaptation(
     kept = stages.saved_triples(run.work / "confirmed.jsonl", lambda: confirmed(labelled, set(logged)))
     if not kept.stat().st_size:
         raise InputError("Search and the teacher bore out no query. Check --text-field, or name another --teacher.")
-    data, typical = stages.training_data([kept], settings), list(islice(texts.values(), _TEXTS_FOR_RARITY))
-    train_model(data, base, run.path, settings, runtime, model_labelled=True, collection=typical)
+    data = stages.training_data([kept], settings)
+    imitator = _imitator(base, data, list(islice(texts.values(), _MOST_TEXTS_IMITATED)), run.work, overrides, runtime)
+    log.info("Training on the triples that the teacher bore out.")
+    train_model(data, imitator, run.path, settings, runtime, model_labelled=True, origin=base)
     encoding = {key: getattr(start.config, key) for key in ("max_length", "truncate", "prune")}
     with corpus.temporary(texts, SpladeEncoder.from_pretrained(run.path, **encoding, **asdict(runtime)), name) as copy:
         after = rankings_of(copy, held_out)
@@ -97,6 +105,19 @@ def run_adaptation(
     counts = {kind: len(used & queries) for kind, queries in kinds.items()}
     counts["cut_from_text"] = len(used.difference(*kinds.values()))
     return run.finish(verdict(teacher, held_out, texts, before, after) | {"encoding": encoding, "queries": counts})
+
+
+def _imitator(
+    base: SpladeEncoder, data: TrainingData, texts: list[str], work: Path, overrides: dict[str, Any], runtime: Runtime
+) -> SpladeEncoder:
+    """The base model, trained to rank these texts as hybrid search does."""
+    log.info("Learning from hybrid search on %s documents.", f"{len(texts):,}")
+    rate = _IMITATION_RATE_SHARE * usual_learning_rate(base.document_model.tower.width)
+    settings = parse_settings(_SETTINGS | _IMITATION | {"learning_rate": rate} | overrides)
+    steps = min(math.ceil(_IMITATION_PASSES * len(texts) / (2 * settings.batch_size)), _MOST_IMITATION_STEPS)
+    settings = replace(settings, steps=settings.steps or steps, max_length=base.config.max_length)
+    train_model(data, base, work / "imitator", settings, runtime, collection=texts)
+    return load_base(work / "imitator", settings, runtime)
 
 
 def _starting_encoder(corpus: Corpus, base_model: Location | None, runtime: Runtime) -> SpladeEncoder:

@@ -15,8 +15,9 @@ from splade_os.encoding.config import NO_PRUNING
 from splade_os.encoding.encoder import Location, SpladeEncoder
 from splade_os.encoding.runtime import Runtime, best_device
 from splade_os.training.data.dataset import TrainingData
+from splade_os.training.engine.guide import HybridGuide
 from splade_os.training.engine.loop import History, fit, training_threads
-from splade_os.training.engine.objective import SpladeObjective
+from splade_os.training.engine.objective import ImitationObjective, SpladeObjective
 from splade_os.training.engine.student import Student
 from splade_os.training.launcher import is_main_process, process_count
 from splade_os.training.output.card import plot_history, write_card
@@ -43,7 +44,7 @@ def train_model(
     """Train or resume one model, and return the contents of its `training.json`.
 
     `base` comes from `load_base`. `model_labelled` makes the model card say that a model chose the positives.
-    With texts of a `collection`, the trained model weighs each term by how rare it is in their vectors.
+    With texts of a `collection`, the model learns to rank them as a `HybridGuide` does, and not from the triples.
     `origin` is the user's own base model, where `base` is only an earlier stage made from it.
     """
     settings = settings_for(data, base.document_model.tower, settings)
@@ -56,6 +57,10 @@ def train_model(
     run.claim()
     settings = _suited(settings, Student(origin) if origin else student, data, runtime)
     objective = SpladeObjective(student, settings, data.widest_margin)
+    if collection:
+        guide = HybridGuide(base, collection)
+        student.scale_terms(guide.rarity)
+        objective = ImitationObjective(student, settings, guide)
     result = fit(objective, data, settings, run.work, runtime)
     model = (origin or base).config.model
     record: dict[str, Any] = {
@@ -72,8 +77,7 @@ def train_model(
     if not is_main_process():
         return record
     student.blend(result.checkpoint, settings.base_share or 0)
-    if collection:
-        student.weigh_by_rarity(collection)
+    student.absorb_scales()
     record["after"] = _measured(objective, data)
     save_model(student, run.path)
     plot_history(result.history, run.path / "training.png")
