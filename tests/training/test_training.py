@@ -137,8 +137,12 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, toy, file):
     assert "already holds something else" in cli("train", file, "-o", "whole", *options, "--seed", 1, status=1)
 
 
-def test_two_processes_and_accumulation_equal_one_large_batch(cli, tmp_path):
-    base = toys.save(tmp_path / "base", toys.masked_lm(hidden_dropout_prob=0, attention_probs_dropout_prob=0))
+def test_two_processes_and_accumulation_equal_one_large_batch(cli, toy, tmp_path):
+    # With untied embeddings, as `adapt` leaves a model.
+    student, base = Student(SpladeEncoder.from_pretrained(toy)), str(tmp_path / "base")
+    student.scale_terms(lambda _: 1.0)
+    student.absorb_scales()
+    save_model(student, tmp_path / "base")
     file = jsonl(tmp_path / "margins.jsonl", triples(margin=3))
     # This loss is a mean over triples, so it does not depend on how a batch is divided.
     common = ["train", file, "--base-model", base, "--steps", 8, "--set", "regulariser=l1", "--device", "cpu"]

@@ -41,6 +41,11 @@ class Student:
         self._tokenizer = source.tokenizer
         self.is_term = torch.arange(self.masked_lm.get_output_embeddings().out_features) < len(source.tokenizer.tokens)
         self.is_term[list(source.tokenizer.special_ids)] = False
+        # With untied embeddings the head keeps a spare bias. Other processes would wait for its gradient.
+        bias = self.masked_lm.get_output_embeddings().bias
+        for each in self.masked_lm.parameters():
+            if bias is not None and each is not bias and each.shape == bias.shape:
+                each.requires_grad_(False)
 
     @property
     def expands_queries(self) -> bool:
