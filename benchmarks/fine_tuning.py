@@ -1,6 +1,6 @@
 """What `train`, `distill` and `adapt` gain on a collection's test queries, from splade-tiny and with their defaults.
 
-python -m benchmarks.fine_tuning VERB [--collection NAME] [--seed N]... [--threads N] [--url URL] [--df-flops]
+python -m benchmarks.fine_tuning VERB [--collection NAME] [--seed N]... [--threads N] [--url URL]
 
 Each run of `train` has a fresh index. Only the commands that a user would type are run.
 """
@@ -8,7 +8,6 @@ Each run of `train` has a fresh index. Only the commands that a user would type 
 import json
 import shutil
 import subprocess
-import sys
 import time
 import uuid
 from contextlib import nullcontext
@@ -19,23 +18,18 @@ from benchmarks.common import CLI, DATA, TINY, WORK, fresh_node, hardware, over_
 from splade_os import connect
 
 FIGURES = {"nDCG@10": 3, "flops": 1, "query_terms": 0, "document_terms": 0}
-WITH_DF_FLOPS = [sys.executable, "-m", "benchmarks.df_flops"]
 
 
-def one_run(verb, collection, seed, url, threads, df_flops):
+def one_run(verb, collection, seed, url, threads):
     data, fresh = DATA / "data" / collection, f"fine-tuning-{uuid.uuid4().hex[:8]}"
-    name, folder = (
-        fresh if verb == "train" and not df_flops else f"base-{collection}",
-        WORK / f"{verb}-{collection}-{seed}",
-    )
+    name, folder = fresh if verb == "train" else f"base-{collection}", WORK / f"{verb}-{collection}-{seed}"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     on_threads, cluster, model = ["--threads", threads] * bool(threads), ["--url", url], f"{folder}/model"
     training = ["--queries", data, "--qrels", next(data.glob("qrels/train.*"))]
 
     def cli(*arguments):
-        is_patched = df_flops and arguments[0] == "train"
-        command = map(str, [*(WITH_DF_FLOPS if is_patched else CLI), *arguments, *on_threads, "--json"])
+        command = map(str, [*CLI, *arguments, *on_threads, "--json"])
         return json.loads(subprocess.run(list(command), check=True, stdout=subprocess.PIPE).stdout)
 
     def figures(index, encoder, *options):
@@ -47,14 +41,13 @@ def one_run(verb, collection, seed, url, threads, df_flops):
         before, started, options = figures(name, TINY), time.perf_counter(), ["-o", model, "--seed", seed]
         if verb == "train":
             cli("mine", name, *training, "-o", f"{folder}/triples.jsonl", "--seed", seed, *cluster)
-            options += ["--set", "lambda_document=0.03"] * df_flops
             record = cli("train", f"{folder}/triples.jsonl", "--base-model", TINY, *options)
         elif verb == "distill":
             record = cli("distill", name, *training, "--base-model", TINY, *options, *cluster)
         else:
             record = cli("adapt", name, *options, *cluster)
         minutes = (time.perf_counter() - started) / 60
-        after = figures(f"{fresh}-after", model, *["--sweep", "frequent:1"] * (verb == "train" and not df_flops))
+        after = figures(f"{fresh}-after", model, *["--sweep", "frequent:1"] * (verb == "train"))
     finally:
         connect(url).indices.delete(index=f"{fresh},{fresh}-after", ignore_unavailable=True)
     rows = {"base model": before["sparse"]} | {f"{verb}: {label}": row for label, row in after.items()}
@@ -70,10 +63,9 @@ def one_run(verb, collection, seed, url, threads, df_flops):
 @click.option("--seed", "seeds", type=int, multiple=True, default=[0, 1, 2])
 @click.option("--threads", type=int)
 @click.option("--url", help="A running node. By default a fresh one is started.")
-@click.option("--df-flops", is_flag=True, help="Train with that penalty.")
-def main(verb, collection, seeds, threads, url, df_flops):
+def main(verb, collection, seeds, threads, url):
     with nullcontext(url) if url else fresh_node() as url:
-        runs = [one_run(verb, collection, seed, url, threads, df_flops) for seed in seeds]
+        runs = [one_run(verb, collection, seed, url, threads) for seed in seeds]
     rows = [
         [label, *(over_seeds([run[label][name] for run in runs], digits) for name, digits in FIGURES.items())]
         for label in runs[0]

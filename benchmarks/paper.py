@@ -1,8 +1,8 @@
 """The paper's comparisons, far below its scale: from an untrained masked LM, on SQuAD's questions and paragraphs.
 
-python -m benchmarks.paper [--steps N] [--seed N]... [--jobs N] [--url URL]
+python -m benchmarks.paper [--steps N] [--seed N]... [--other-recipes] [--jobs N] [--url URL]
 
-Every model takes `--steps` steps in all, with the defaults unless its row says otherwise. Run again, it resumes.
+Every model takes `--steps` steps in all, with the defaults. Run again, it resumes.
 """
 
 import json
@@ -39,13 +39,8 @@ from splade_os.training.pipelines.stages import saved
 SQUAD = DATA / "data/squad"
 BATCH_SIZE, PARAGRAPHS, TEST_QUESTIONS = 16, 2500, 3000
 DISTILLED = "DistilSPLADE-max"
-MODELS = {
-    DISTILLED: {},
-    "SPLADE-max": {},
-    "SPLADE-max, with the lambdas of `distill`": {"lambda_query": 0.3, "lambda_document": 0.08},
-    "SPLADE (sum)": {"recipe": "splade-sum"},
-    "SPLADE-doc": {"recipe": "splade-doc"},
-}
+MODELS = {DISTILLED: {}, "SPLADE-max": {}}
+OTHER_RECIPES = {"SPLADE (sum)": {"recipe": "splade-sum"}, "SPLADE-doc": {"recipe": "splade-doc"}}
 FIGURES = {"RR@10": 3, "nDCG@10": 3, "query_terms": 0, "document_terms": 0, "flops": 2}
 
 
@@ -85,7 +80,11 @@ class Experiment:
 
     def _trained(self, label, seed, folder):
         corpus, model = Corpus.open(connect(self._url), self._name), folder / "model"
-        settings = MODELS[label] | {"max_length": self._max_length, "seed": seed, "threads": self._threads}
+        settings = (MODELS | OTHER_RECIPES)[label] | {
+            "max_length": self._max_length,
+            "seed": seed,
+            "threads": self._threads,
+        }
         if label == DISTILLED:
             distill(corpus, self._queries, self._training, self._base_model, model, steps=self._steps // 2, **settings)
         else:
@@ -111,8 +110,8 @@ def plot(runs, file):
     axes.axhline(fmean(run["bm25"]["RR@10"] for run in runs[DISTILLED]), color="grey", linestyle=":", label="BM25")
     for label, seeds in runs.items():
         points = ([run["sparse"][name] for run in seeds] for name in ("flops", "RR@10"))
-        axes.plot(*points, "o-", label=label.replace("`", ""))
-    axes.set(xscale="log", xlabel="FLOPS", ylabel="RR@10 on SQuAD, a point for each seed")
+        axes.plot(*points, "o-", label=label)
+    axes.set(xlabel="FLOPS", ylabel="RR@10 on SQuAD, a point for each seed")
     axes.legend(fontsize="small")
     figure.savefig(file)
 
@@ -122,14 +121,16 @@ def plot(runs, file):
 @click.option("--steps", default=400)
 @click.option("--max-length", default=128)
 @click.option("--seed", "seeds", type=int, multiple=True, default=[0, 1])
+@click.option("--other-recipes", is_flag=True, help="Also train SPLADE with sum pooling, and SPLADE-doc.")
 @click.option("--jobs", default=usable_cores(), help="Models trained at once.")
 @click.option("--threads", default=1, help="For each of them.")
 @click.option("--url", help="A running node. By default a fresh one is started.")
-def main(base_model, steps, max_length, seeds, jobs, threads, url):
+def main(base_model, steps, max_length, seeds, other_recipes, jobs, threads, url):
+    labels = [*MODELS, *(OTHER_RECIPES if other_recipes else ())]
     with nullcontext(url) if url else fresh_node() as url:
         experiment = Experiment(url, threads, base_model, steps, max_length)
         with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            running = {label: [pool.submit(experiment.run, label, seed) for seed in seeds] for label in MODELS}
+            running = {label: [pool.submit(experiment.run, label, seed) for seed in seeds] for label in labels}
             runs = {label: [future.result() for future in futures] for label, futures in running.items()}
     rows = [["BM25", *(f"{runs[DISTILLED][0]['bm25'][name]:.3f}" for name in ("RR@10", "nDCG@10")), "", "", ""]]
     rows += [
