@@ -98,12 +98,12 @@ class HybridGuide:
     def _scores(self, queries: list[str], chosen: list[int]) -> Tensor:
         sparse = self._sparse.scores(self._encoder.encode_queries(queries))
         lexical = self._lexical.scores([Counter(_stems(query)) for query in queries])
-        hybrid = sparse + lexical * sparse.amax(0).sum() / lexical.amax(0).sum().clamp(min=1e-6)
+        hybrid = sparse + _on_scale_of(sparse, lexical)
         # Texts that are alike answer the same queries.
         around = hybrid[self._neighbours[chosen, :_NEIGHBOURS_IN_A_SCORE]].sum(1) / _NEIGHBOURS_IN_A_SCORE
         smoothed = hybrid[chosen] + _NEIGHBOURS_SHARE * around
         # On the model's own scale, so that it learns only the order.
-        return smoothed.T * sparse[chosen].amax(0).sum() / smoothed.amax(0).sum().clamp(min=1e-6)
+        return _on_scale_of(sparse[chosen], smoothed).T
 
     def _nearest(self) -> Tensor:
         """For each text, the others in falling order of the cosine of their BM25 weights."""
@@ -113,6 +113,11 @@ class HybridGuide:
             likeness.diagonal(-start).fill_(-1)
             parts.append(likeness.T.topk(min(_NEIGHBOURS, len(lengths) - 1)).indices)
         return torch.cat(parts)
+
+
+def _on_scale_of(reference: Tensor, scores: Tensor) -> Tensor:
+    """Scale (text, query) scores so that the queries' best ones add up to the reference's."""
+    return scores * reference.amax(0).sum() / scores.amax(0).sum().clamp(min=1e-6)
 
 
 def _idf(holders: int, texts: int) -> float:
