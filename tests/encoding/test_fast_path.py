@@ -14,7 +14,7 @@ from splade_os import SpladeEncoder
 from splade_os.encoding.checkpoint.files import ModelFiles
 from splade_os.encoding.checkpoint.layout import read_checkpoint
 from splade_os.encoding.onnx import backend as onnx_backend
-from splade_os.encoding.onnx import fast_graph, preparation
+from splade_os.encoding.onnx import int8, preparation
 from splade_os.encoding.runtime import usable_cores
 from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.encoding.torch.backend import TorchBackend
@@ -104,8 +104,8 @@ def test_a_vector_does_not_depend_on_its_neighbours(stand_in):
 
 
 def test_a_shortcut_that_fails_its_check_is_not_used(toy, cache, monkeypatch):
-    steps = fast_graph._steps_without_overflow
-    monkeypatch.setattr(fast_graph, "_steps_without_overflow", lambda weight: steps(weight) * 200)
+    signed = int8.signed
+    monkeypatch.setattr(int8, "signed", lambda weight: signed(0 * weight))
     exact = prepared(toy, exact=True).encode_documents(TEXTS)
     assert min(cosines(prepared(toy).encode_documents(TEXTS), exact)) > 0.999
     shutil.rmtree(cache)

@@ -62,7 +62,7 @@ class CrossEncoder:
         recorder = Runner(lambda: graph.program(score, *graph.linear_inputs.values()), self._weights)
         rows = (outputs[1:] for outputs in self._run(recorder, _sample_pairs("calibration")))
         activations = dict(zip(graph.linear_inputs, map(stacked, zip(*rows, strict=True)), strict=True))
-        program = _program(FastGraph(self._weights, activations, Shortcuts(int8_layers=True, screen_rank=None)))
+        program = _program(FastGraph(self._weights, activations, Shortcuts(int8_layers=True)))
         checks, in_fp32 = _sample_pairs("checks"), self._runner
         exact, self._runner = np.array(self.scores(checks)), Runner(partial(dict, program), self._weights)
         if np.sqrt(np.mean((self.scores(checks) - exact) ** 2)) > _MOST_ERROR * exact.std():

@@ -1,7 +1,7 @@
 """Builds the ONNX graph of a BERT-shaped masked language model straight from its weights."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,14 @@ GRAPH = "graph"
 VOCABULARY_BLOCK = 1024
 
 _VERSIONS = {"opset": 17, "ir": 9}
-_MICROSOFT_OPS = {"FusedMatMul", "MultiHeadAttention", "BiasGelu", "DynamicQuantizeMatMul"}
+_MICROSOFT_OPS = {"FusedMatMul", "MultiHeadAttention", "Gelu", "DynamicQuantizeMatMul"}
+
+
+class Normed(NamedTuple):
+    """A layer norm that is yet to be computed, so that each reader can have its own scale and shift for free."""
+
+    inputs: str
+    role: str
 
 
 class Graph:
@@ -43,39 +50,44 @@ class Graph:
 
     def hidden_states(self) -> str:
         """What the vocabulary projection reads: positions by width."""
-        hidden = self._layers()
-        transformed = self.op("BiasGelu", *self.linear(hidden, "transform"))
-        return self.op("Squeeze", self.norm(transformed, "transform_norm"), np.array([0]))
+        transformed = self.op("Gelu", self.linear(self._layers(), "transform"))
+        return self.op("Squeeze", self.norm(Normed(transformed, "transform_norm")), np.array([0]))
 
     def score(self) -> str:
         """A cross-encoder's score, which is read from the first position."""
-        pooled = self.op("Add", *self.linear(self._layers(ends_at_first=True), "pooler"))
-        return self.op("Add", *self.linear(self.op(self.weights.pooler_activation, pooled), "score"))
+        pooled = self.op(self.weights.pooler_activation, self.linear(self._layers(ends_at_first=True), "pooler"))
+        return self.op("Add", *self.product(pooled, "score"))
 
-    def _layers(self, ends_at_first: bool = False) -> str:
-        hidden = self.norm(self.input("embeddings", np.float32), "embedding_norm")
+    def _layers(self, ends_at_first: bool = False) -> Normed:
+        hidden = Normed(self.input("embeddings", np.float32), "embedding_norm")
         for layer in range(self.weights.layers):
-            query, key, value = self.split(self.op("Add", *self.linear(hidden, f"{layer}.attention")), 3)
+            query, key, value = self.split(self.linear(hidden, f"{layer}.attention"), 3)
             if ends_at_first and layer == self.weights.layers - 1:
-                query, hidden = (self.op("Gather", each, np.array([0]), axis=1) for each in (query, hidden))
-                self.is_one_position = True
+                query, first = (self.op("Gather", each, np.array([0]), axis=1) for each in (query, hidden.inputs))
+                hidden, self.is_one_position = Normed(first, hidden.role), True
             attended = self.op("MultiHeadAttention", query, key, value, num_heads=self.weights.heads)
-            hidden = self.add_and_norm(hidden, attended, f"{layer}.attended")
-            expanded = self.op("BiasGelu", *self.linear(hidden, f"{layer}.up"))
-            hidden = self.add_and_norm(hidden, expanded, f"{layer}.down")
+            hidden = self._add_and_norm(hidden, attended, f"{layer}.attended")
+            hidden = self._add_and_norm(hidden, self.op("Gelu", self.linear(hidden, f"{layer}.up")), f"{layer}.down")
         return hidden
 
-    def add_and_norm(self, residual: str, inputs: str, role: str) -> str:
-        """A linear layer, a residual connection and a layer norm."""
-        # The fused SkipLayerNormalization takes five times as long as these three operators.
-        return self.norm(self.op("Add", self.op("Add", *self.linear(inputs, role)), residual), f"{role}_norm")
+    def _add_and_norm(self, residual: Normed, inputs: str, role: str) -> Normed:
+        # The fused SkipLayerNormalization takes five times as long.
+        product, bias = self.product(inputs, role)
+        return Normed(self.op("Add", product, self.norm(residual, plus=bias)), f"{role}_norm")
 
-    def norm(self, inputs: str, role: str) -> str:
-        """The layer norm with this role."""
-        return self.op("LayerNormalization", inputs, *self.weights[role], epsilon=self.weights.epsilon)
+    def norm(self, hidden: Normed, plus: Array | float = 0, over: Array | float = 1) -> str:
+        """`(hidden + plus) / over`, in one operator."""
+        scale, shift = self.weights[hidden.role]
+        return self.op(
+            "LayerNormalization", hidden.inputs, scale / over, (shift + plus) / over, epsilon=self.weights.epsilon
+        )
 
-    def linear(self, inputs: str, role: str) -> tuple[str, Array]:
-        """The product and, apart from it, the bias, which the next operator may add for free."""
+    def linear(self, hidden: Normed, role: str) -> str:
+        """A linear layer that follows a layer norm."""
+        return self.op("Add", *self.product(self.norm(hidden), role))
+
+    def product(self, inputs: str, role: str) -> tuple[str, Array]:
+        """A linear layer's product and, apart from it, its bias."""
         layer = self.weights[role]
         self.linear_inputs[role] = inputs
         return self.op("FusedMatMul", inputs, layer.weight, transB=1), layer.bias
@@ -90,9 +102,13 @@ class Graph:
         ids = self.positive(peaks)
         return ids, self.op("Gather", peaks, ids)
 
-    def peaks(self, matrix: Array, product: Callable[[Array], str]) -> str:
+    def peaks(self, matrix: str | Array, product: Callable[[str | Array], str]) -> str:
         """Each row's highest product. Positions are the last axis, the only one that is reduced quickly."""
-        blocks = (matrix[start : start + VOCABULARY_BLOCK] for start in range(0, len(matrix), VOCABULARY_BLOCK))
+        blocks: Sequence[str | Array] = (
+            [matrix]
+            if isinstance(matrix, str)
+            else np.split(matrix, range(VOCABULARY_BLOCK, len(matrix), VOCABULARY_BLOCK))
+        )
         return self.op(
             "Concat", *(self.op("ReduceMax", product(rows), axes=[1], keepdims=0) for rows in blocks), axis=0
         )

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 # The typical error of a weight, kept beside the graph. A program without it says that no shortcut passed.
 NOISE = "noise"
 # Raise this with any change to the graphs or the calibration.
-_VERSION = 1
+_VERSION = 2
 _NARROWEST_TO_REDUCE = 384
 _MOST_ACTIVE_SHARE = 0.05
 
@@ -87,7 +87,8 @@ def _from_fastest(weights: Weights, screen: bool) -> Iterator[Shortcuts]:
     width = weights.width
     if 12 * weights.layers * width > len(weights.decoder_matrix) / 4:
         if screen and width >= _NARROWEST_TO_REDUCE:
-            yield Shortcuts(True, width // 3 - 1)
-        yield Shortcuts(True, width if screen else None)
+            for transform in (True, False):
+                yield Shortcuts(int8_layers=True, int8_transform=transform, screen=True, rough_rank=width // 3 - 1)
+        yield Shortcuts(int8_layers=True, screen=screen)
     if screen:
-        yield Shortcuts(False, width)
+        yield Shortcuts(int8_layers=False, screen=True)

@@ -9,8 +9,8 @@ import numpy as np
 
 from splade_os.encoding.checkpoint.weights import Weights
 from splade_os.encoding.formula import Array, Terms, terms_of_highest_logits
-from splade_os.encoding.onnx.fast_graph import screen_margin
 from splade_os.encoding.onnx.graph import GRAPH, Program
+from splade_os.encoding.onnx.screen import screen_margin
 from splade_os.forks import abandon, after_fork
 
 
@@ -35,8 +35,9 @@ class Runner:
         session, input_names = self._session(threads)
         inputs = {"embeddings": self._weights.embed(window, second_from)}
         if "decoder" in input_names:
-            margin = np.array(screen_margin(len(window)), np.float32)
-            inputs |= {"ids": np.array(window), "margin": margin, "decoder": self._weights.decoder_matrix}
+            inputs["decoder"] = self._weights.decoder_matrix
+        if "margin" in input_names:
+            inputs |= {"ids": np.array(window), "margin": np.array(screen_margin(len(window)), np.float32)}
         return session.run(None, inputs)
 
     def _reset_after_fork(self) -> None:
