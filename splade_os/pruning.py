@@ -21,41 +21,41 @@ THRESHOLD_SAMPLE = 1000
 
 _KINDS = ("top_k", "max_ratio", "abs_value", "alpha_mass", FREQUENT)
 _STRONGEST_FREQUENT = 4
-# A model's scale is the mean of each vector's heaviest weights. They do not change when faint ones are pruned.
-_WEIGHTS_OF_SCALE, _THRESHOLD_OF_SCALE = 5, 0.65
-_RARE_SHARE_OF_THRESHOLD = 0.2
-# The root of a term's share of the documents is rounded to this, so that a small table can list the terms.
-_ROOT_STEP = 0.05
+# A vector's scale is the mean of its heaviest weights. They do not change when faint ones are pruned.
+_WEIGHTS_OF_SCALE = 5
+_THRESHOLD_OF_EVERYWHERE = 0.9
+# Thresholds are rounded to this, so that a small table can list the terms.
+_STEP = 0.025
 # A term that so few of the sample have says nothing of the collection.
 _FEWEST_HOLDERS, _RARE_SHARE = 5, 0.01
-_RARE_ROOT = 0.05
+_UNLISTED_THRESHOLD = 0.12
+# The cluster keeps 9 bits of a weight. More digits would only swell `_source`.
+_DECIMALS_OF_SCALE = 3
 
 
 class Thresholds(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
-    """The weight that each term must exceed under `frequent:1`.
+    """The share of its vector's scale that each term's weight must exceed under `frequent:1`.
 
-    With p the share of vectors that have the term, it is `scale * (0.2 + sqrt(p))`.
+    With p the share of vectors that have the term, it is `0.9 * cbrt(p)`.
     """
 
     # Of the whole table. Most lines of a vector file have only this.
     digest: str
     # For every term that no level lists.
-    rare: float | None = None
+    unlisted: float | None = None
     levels: list[tuple[float, list[str]]] = []
 
     @classmethod
     def of(cls, sample: Sequence[Vector]) -> "Thresholds":
         """Measure them on a random sample of unpruned vectors."""
         vectors = [unescape(vector) for vector in sample if vector]
-        tops = (fmean(heaviest(vector, _WEIGHTS_OF_SCALE).values()) for vector in vectors)
-        scale = float(f"{_THRESHOLD_OF_SCALE * fmean(tops):.2g}") if vectors else 0
         levels: defaultdict[float, list[str]] = defaultdict(list)
         for token, count in sorted(Counter(token for vector in vectors for token in vector).items()):
             if count >= max(_FEWEST_HOLDERS, _RARE_SHARE * len(vectors)):
-                root = _ROOT_STEP * round(math.sqrt(count / len(vectors)) / _ROOT_STEP)
-                levels[round(scale * (_RARE_SHARE_OF_THRESHOLD + root), 4)].append(token)
-        rare, listed = round(scale * (_RARE_SHARE_OF_THRESHOLD + _RARE_ROOT), 4), sorted(levels.items())
-        return cls(hashlib.sha256(msgspec.json.encode([rare, listed])).hexdigest()[:12], rare, listed)
+                threshold = _THRESHOLD_OF_EVERYWHERE * math.cbrt(count / len(vectors))
+                levels[round(_STEP * round(threshold / _STEP), 3)].append(token)
+        table = _UNLISTED_THRESHOLD, sorted(levels.items())
+        return cls(hashlib.sha256(msgspec.json.encode(table)).hexdigest()[:12], *table)
 
     @cached_property
     def by_token(self) -> dict[str, float]:
@@ -105,20 +105,22 @@ class Pruning:
         return {token: weight for token, weight in vector.items() if weight >= floor}
 
     def _by_frequency(self, vector: Vector) -> Vector:
-        """Half of its threshold is taken off each weight that stays, which softens the step to those that go."""
-        if self.thresholds is None or self.thresholds.rare is None:
+        """A weight that stays is lowered by its threshold, so that a common term matters less either way."""
+        if self.thresholds is None or self.thresholds.unlisted is None:
             raise InputError(
                 f"{self} needs thresholds from a sample of the documents. An index measures them at its first write; "
                 "for a bare encoder, pass `sample` to with_pruning."
             )
-        listed, rare, strength = self.thresholds.by_token.get, self.thresholds.rare, self.value
+        listed, unlisted, strength = self.thresholds.by_token.get, self.thresholds.unlisted, self.value
+        scale = fmean(sorted(vector.values())[-_WEIGHTS_OF_SCALE:])
+        decimals = _DECIMALS_OF_SCALE - math.floor(math.log10(scale))
         kept = {
-            token: round(weight - floor / 2, 4)
+            token: round(weight * (1 - threshold), decimals)
             for token, weight in vector.items()
-            if weight > (floor := strength * listed(token, rare))
+            if weight > scale * (threshold := strength * listed(token, unlisted))
         }
         # A document must not become impossible to find.
-        return {token: weight for token, weight in kept.items() if weight} or heaviest(vector, 1)
+        return {token: weight for token, weight in kept.items() if weight > 0} or heaviest(vector, 1)
 
 
 def rules_in(text: str | None, thresholds: Thresholds | None = None) -> list[Pruning]:

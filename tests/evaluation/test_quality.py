@@ -88,6 +88,7 @@ def test_windows_score_no_worse_than_truncation(cli, client, name, collection):
     )
     # Only a guard against regressions: the thresholds come from a random sample. docs/benchmarks.md gives the loss.
     assert pruned >= whole - 0.02
+    check_the_cutoff(SparseIndex.open(client, name, field="pruned"), folder)
 
 
 def test_long_documents_do_not_crowd_out_short_ones(client, name):

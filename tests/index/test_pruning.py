@@ -1,6 +1,5 @@
 """Pruning by document frequency: the rule, and that every way of writing agrees on its thresholds."""
 
-import math
 import random
 from collections import Counter
 
@@ -24,15 +23,14 @@ def sample(scale=1.0):
 def test_thresholds_rise_with_frequency_and_follow_the_models_scale():
     vectors = sample()
     table, holders = Thresholds.of(vectors), Counter(token for vector in vectors for token in vector)
-    scale = 0.65 * sum(sum(sorted(each.values())[-5:]) / 5 for each in vectors) / 1000
     for token, threshold in table.by_token.items():
-        assert threshold == pytest.approx(scale * (0.2 + math.sqrt(holders[token] / 1000)), abs=0.04)
-    assert table.rare < min(table.by_token.values()) and table.by_token["t0"] > 3 * table.rare
-    rule, common = Pruning("frequent", 1, table), table.by_token["t0"]
-    assert rule({"t0": common + 0.1, "t1": 0.3, "new": 0.3}) == pytest.approx(
-        {"t0": common / 2 + 0.1, "new": 0.3 - table.rare / 2}, abs=1e-4
-    )
-    assert rule({"t0": 0.1, "t1": 0.2}) == {"t1": 0.2}
+        assert threshold == pytest.approx(0.9 * (holders[token] / 1000) ** (1 / 3), abs=0.013)
+    assert table.unlisted < min(table.by_token.values()) and table.by_token["t0"] == 0.9
+    rule = Pruning("frequent", 1, table)
+    # The five heaviest have a mean of 1.
+    heaviest = {"t0": 2.0, "t1": 0.5, "a": 1.5, "b": 0.5, "c": 0.5}
+    assert rule(heaviest | {"d": 0.13, "e": 0.11}) == {"t0": 0.2, "a": 1.32, "b": 0.44, "c": 0.44, "d": 0.114}
+    assert Pruning("frequent", 2, table)({"t0": 0.1, "t1": 0.2}) == {"t1": 0.2}
     scaled = Pruning("frequent", 1, Thresholds.of(sample(100)))
     assert [rule(each).keys() for each in vectors] == [scaled(each).keys() for each in sample(100)]
     assert sum(len(Pruning("frequent", 2, table)(each)) for each in vectors) < sum(len(rule(each)) for each in vectors)
@@ -67,7 +65,7 @@ def test_slices_files_and_later_writes_agree(cli, client, name, toy, tmp_path, p
     cli("index", name, fragment)
     cli("index", f"{name}-direct", file, *options)
     table = thresholds(client, name)
-    assert table == thresholds(client, f"{name}-direct") and table.by_token["zebra"] > table.rare
+    assert table == thresholds(client, f"{name}-direct") and table.by_token["zebra"] > table.unlisted
 
     index = SparseIndex.open(client, name)
     cli("index", name, jsonl(tmp_path / "late.jsonl", [{"id": "late", "text": "cats dogs"}]), *options)

@@ -7,6 +7,8 @@ the query is scored against its own text, as if that were a document. A hit must
 import re
 
 DEFAULT_CUTOFF = 0.2
+# `frequent:1` takes more from a partial match than from the query's own text. This keeps about the same documents.
+BAR_AFTER_PRUNING = 0.6
 
 _MOST_CODES, _LONGEST_CODE = 4, 64
 _PUNCTUATION_AROUND = "\"'()[],.;:!?"

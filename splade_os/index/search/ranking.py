@@ -8,7 +8,7 @@ from splade_os.encoding.token_ids import KeyReader
 from splade_os.errors import InputError
 from splade_os.index.mapping.snapshot import FieldSnapshot
 from splade_os.index.queries import MAX_CLAUSES, Clause, any_of, as_filters, boosted, clause_count, filtered
-from splade_os.index.search.cutoff import codes_in
+from splade_os.index.search.cutoff import BAR_AFTER_PRUNING, codes_in
 from splade_os.index.search.hybrid import own_query
 from splade_os.index.search.hybrid.restrictions import restrictions
 from splade_os.index.search.options import SearchOptions
@@ -108,6 +108,8 @@ class Ranking:
         options = self.options
         # Half of the lexical side's share is asked for, as a relevant document may have none of the query's words.
         expected = 1.0 if options.mode == "sparse" else options.weight + (1 - options.weight) / 2
+        if (config := self.snapshot.field.config).thresholds:
+            expected *= BAR_AFTER_PRUNING ** config.rules[-1].value
         return options.cutoff_share * expected * self.own_score
 
     def sparse(self, share: float = 1.0) -> Clause:

@@ -86,7 +86,7 @@ def check(cluster: Cluster, snapshot: FieldSnapshot, indexes: list[IndexMapping]
     if snapshot.foreign:
         raise IndexStateError(f"{field.name!r} has no record in _meta, so it is only read. Use a new --field.")
     snapshot.require_not_removed(indexes)
-    if field.config.thresholds and field.config.thresholds.rare is None:
+    if field.config.thresholds and field.config.thresholds.unlisted is None:
         raise InputError("These lines of a vector file lack its table of thresholds. Index the file's start first.")
     catalog.stored_field(indexes, field.name)
     for index in indexes:
