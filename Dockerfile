@@ -1,6 +1,6 @@
 # An image for indexing jobs and for `serve`.
 # For a GPU, build it with --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu130
-FROM python:3.12-slim
+FROM python:3.14-slim
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 HF_HUB_DISABLE_TELEMETRY=1 HF_HOME=/cache/hub SPLADE_OS_CACHE=/cache/splade-os

@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# ONNX Runtime and Ray have no build for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # Many tests wait on a server, so two at a time are quicker even on two cores. Each worker has servers of its own.

@@ -20,7 +20,7 @@ from splade_os.vectors import dot
 CONTENDER = Path(__file__).with_name("contender.py")
 # The ONNX back end of sentence-transformers needs an older transformers.
 ONNX_PEER = [
-    "torch==2.13.0",
+    "torch==2.16.0",
     "sentence-transformers==5.7.0",
     "transformers==4.57.*",
     "huggingface-hub<1",

@@ -90,7 +90,10 @@ def main(device, contender):
         return contend(*json.loads(contender))
     print(hardware(), device)
     abstracts = texts("scifact")
-    write_triples(TRIPLES, map(Triple, read_queries(DATA / "data/scifact").values(), abstracts[::2], abstracts[1::2]))
+    write_triples(
+        TRIPLES,
+        map(Triple, read_queries(DATA / "data/scifact").values(), abstracts[::2], abstracts[1::2], strict=False),
+    )
     models = {"splade-tiny": TINY, "DistilBERT": stand_in()}
     cases = [("splade-tiny", 16, 7), ("DistilBERT", 16, 4)]
     if device != "cpu":

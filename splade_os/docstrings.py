@@ -3,14 +3,12 @@
 import inspect
 import textwrap
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 _RETURNS = "\n\nReturns:"
 
 
-def with_descriptions(function: Function, descriptions: Mapping[str, str]) -> Function:
+def with_descriptions[Function: Callable[..., Any]](function: Function, descriptions: Mapping[str, str]) -> Function:
     """Extend a function's `Args` with each parameter that it takes and does not describe itself."""
     start, separator, end = inspect.cleandoc(function.__doc__ or "").partition(_RETURNS)
     start += "" if "Args:" in start else "\n\nArgs:"

@@ -60,7 +60,7 @@ def _pip_arguments(extra: str) -> list[str] | None:
     try:
         origin = json.loads(next(filter(None, records), ""))
         url = urlsplit(origin["url"])
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return None
     vcs = origin.get("vcs_info")
     if url.scheme == "file" and not vcs:

@@ -15,9 +15,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # A fork goes ahead after this long, so that stuck work cannot also stop the parent.
 _LONGEST_WAIT_SECONDS = 60
@@ -29,7 +27,7 @@ _working: Counter[int] = Counter()
 _forking: set[int] = set()
 
 
-def after_fork(owner: T, reset: Callable[[T], object]) -> None:
+def after_fork[T](owner: T, reset: Callable[[T], object]) -> None:
     """Call `reset(owner)` in every forked child, for as long as `owner` lives.
 
     Args:

@@ -46,7 +46,7 @@ class Thresholds(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     levels: list[tuple[float, list[str]]] = []
 
     @classmethod
-    def of(cls, sample: Sequence[Vector]) -> "Thresholds":
+    def of(cls, sample: Sequence[Vector]) -> Thresholds:
         """Measure them on a random sample of unpruned vectors."""
         vectors = [unescape(vector) for vector in sample if vector]
         levels: defaultdict[float, list[str]] = defaultdict(list)
@@ -72,7 +72,7 @@ class Pruning:
     thresholds: Thresholds | None = None
 
     @classmethod
-    def parse(cls, text: str, thresholds: Thresholds | None = None) -> "Pruning":
+    def parse(cls, text: str, thresholds: Thresholds | None = None) -> Pruning:
         """Read `top_k:N`, `max_ratio:X`, `abs_value:X`, `alpha_mass:X` or `frequent:X`, in any letter case."""
         name, _, number = text.partition(":")
         kind = name.strip().lower()

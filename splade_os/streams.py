@@ -4,15 +4,11 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from splade_os.errors import SpladeError
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def chunks(
+def chunks[T](
     items: Iterable[T], count: int, budget: float = float("inf"), cost: Callable[[T], int] = lambda _: 0
 ) -> Iterator[list[T]]:
     """Cut a stream into lists.
@@ -35,7 +31,7 @@ def chunks(
         yield chunk
 
 
-def overlapped(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
+def overlapped[T, R](function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
     """Like `map`, on `workers` threads. Results come in order, and `items` is read only a little ahead."""
     pool = ThreadPoolExecutor(workers)
     running: deque[Future[R]] = deque()

@@ -1,4 +1,4 @@
-// A hybrid search with a filter and a facet, from Java 17 with the JDK alone.
+// A hybrid search with a filter and a facet, from Java 25 with the JDK alone.
 //
 //     splade-os serve articles
 //     java Search.java http://127.0.0.1:8000 http://127.0.0.1:9200 articles "heart attack"
@@ -7,73 +7,64 @@
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import java.io.IOException;
-import java.io.PrintStream;
-import java.net.URI;
-import java.net.URLEncoder;
-import java.net.http.HttpClient;
-import java.net.http.HttpRequest;
-import java.net.http.HttpResponse;
-import java.time.Duration;
+import module java.net.http;
 
-public class Search {
-    // By default the client asks to upgrade to HTTP/2, which the service does not speak.
-    private static final HttpClient HTTP = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
+// By default the client asks to upgrade to HTTP/2, which the service does not speak.
+final HttpClient HTTP = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
 
-    // Aggregations also turn on the total and the relevance cutoff.
-    private static final String OPTIONS = """
-        {
-          "text": %s,
-          "mode": "hybrid",
-          "filter": {"range": {"year": {"gte": 2020}}},
-          "aggs": {"topics": {"terms": {"field": "topic"}}}
-        }""";
+// Aggregations also turn on the total and the relevance cutoff.
+final String OPTIONS = """
+    {
+      "text": %s,
+      "mode": "hybrid",
+      "filter": {"range": {"year": {"gte": 2020}}},
+      "aggs": {"topics": {"terms": {"field": "topic"}}}
+    }""";
 
-    public static void main(String[] args) throws InterruptedException {
-        if (args.length != 4) {
-            System.err.println("Usage: java Search.java SERVICE_URL CLUSTER_URL INDEX TEXT");
-            System.exit(2);
-        }
-        try {
-            // Java 17 prints in the platform's encoding, and JSON is UTF-8.
-            new PrintStream(System.out, true, UTF_8).println(search(args[0], args[1], args[2], args[3]));
-        } catch (IOException error) {
-            System.err.println(error);
-            System.exit(1);
+void main(String[] args) throws InterruptedException {
+    if (args.length != 4) {
+        System.err.println("Usage: java Search.java SERVICE_URL CLUSTER_URL INDEX TEXT");
+        System.exit(2);
+    }
+    try {
+        // System.out has the terminal's encoding, and JSON is UTF-8.
+        new PrintStream(System.out, true, UTF_8).println(search(args[0], args[1], args[2], args[3]));
+    } catch (IOException error) {
+        System.err.println(error);
+        System.exit(1);
+    }
+}
+
+String search(String service, String cluster, String index, String text)
+        throws IOException, InterruptedException {
+    String body = post(service + "/request", OPTIONS.formatted(jsonString(text)));
+    // Otherwise a failed shard would give a 200 with some of the hits missing.
+    String path = "/" + URLEncoder.encode(index, UTF_8) + "/_search?allow_partial_search_results=false&pretty";
+    return post(cluster + path, body);
+}
+
+String post(String url, String body) throws IOException, InterruptedException {
+    HttpRequest request = HttpRequest.newBuilder(URI.create(url))
+            .header("Content-Type", "application/json")
+            .timeout(Duration.ofSeconds(30))
+            .POST(HttpRequest.BodyPublishers.ofString(body, UTF_8))
+            .build();
+    HttpResponse<String> response = HTTP.send(request, HttpResponse.BodyHandlers.ofString(UTF_8));
+    if (response.statusCode() != 200) {
+        throw new IOException(url + " answered " + response.statusCode() + ": " + response.body());
+    }
+    return response.body();
+}
+
+/** The text as a JSON string. The JDK has no JSON writer; use your application's if it has one. */
+String jsonString(String text) {
+    StringBuilder json = new StringBuilder("\"");
+    for (char c : text.toCharArray()) {
+        if (c < ' ' || c > '~' || c == '"' || c == '\\') {
+            json.append("\\u%04x".formatted((int) c));
+        } else {
+            json.append(c);
         }
     }
-
-    static String search(String service, String cluster, String index, String text)
-            throws IOException, InterruptedException {
-        String body = post(service + "/request", OPTIONS.formatted(jsonString(text)));
-        // Otherwise a failed shard would give a 200 with some of the hits missing.
-        String path = "/" + URLEncoder.encode(index, UTF_8) + "/_search?allow_partial_search_results=false&pretty";
-        return post(cluster + path, body);
-    }
-
-    static String post(String url, String body) throws IOException, InterruptedException {
-        HttpRequest request = HttpRequest.newBuilder(URI.create(url))
-                .header("Content-Type", "application/json")
-                .timeout(Duration.ofSeconds(30))
-                .POST(HttpRequest.BodyPublishers.ofString(body, UTF_8))
-                .build();
-        HttpResponse<String> response = HTTP.send(request, HttpResponse.BodyHandlers.ofString(UTF_8));
-        if (response.statusCode() != 200) {
-            throw new IOException(url + " answered " + response.statusCode() + ": " + response.body());
-        }
-        return response.body();
-    }
-
-    /** The text as a JSON string. The JDK has no JSON writer; use your application's if it has one. */
-    static String jsonString(String text) {
-        StringBuilder json = new StringBuilder("\"");
-        for (char c : text.toCharArray()) {
-            if (c < ' ' || c > '~' || c == '"' || c == '\\') {
-                json.append(String.format("\\u%04x", (int) c));
-            } else {
-                json.append(c);
-            }
-        }
-        return json.append('"').toString();
-    }
+    return json.append('"').toString();
 }

@@ -1,4 +1,4 @@
-// A hybrid search with a filter and a facet, from Node 20 with no dependencies.
+// A hybrid search with a filter and a facet, from Node 26 with no dependencies.
 //
 //     splade-os serve articles
 //     node search.mjs http://127.0.0.1:8000 http://127.0.0.1:9200 articles "heart attack"

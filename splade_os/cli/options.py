@@ -41,7 +41,7 @@ def group(name: str, options: dict[str, dict[str, Any]], build: Callable[..., An
     return decorate
 
 
-def _connect(**given: Any) -> "OpenSearch":
+def _connect(**given: Any) -> OpenSearch:
     from splade_os.cluster.connection import connect
 
     return connect(**given)

@@ -55,7 +55,7 @@ def interruptible() -> Iterator[None]:
 
 
 @contextmanager
-def watched_job(verb: str, total: Callable[[], int | None], failures: Path | None, as_json: bool) -> Iterator["Report"]:
+def watched_job(verb: str, total: Callable[[], int | None], failures: Path | None, as_json: bool) -> Iterator[Report]:
     """Yield the report of a job, show its progress, save its failures, and exit with 1 if there were any."""
     from splade_os.formats.outcomes import Report, save_failure
 
@@ -65,7 +65,7 @@ def watched_job(verb: str, total: Callable[[], int | None], failures: Path | Non
     if failures.is_file() and failures.stat().st_size:
         raise click.UsageError(f"{failures} already holds records. Move it, or choose another --failures file.")
 
-    def on_outcome(outcome: "Outcome") -> None:
+    def on_outcome(outcome: Outcome) -> None:
         save_failure(failures, outcome)
         if outcome.status == "failed" and log_style() != "plain" and report.failed.bit_count() == 1:
             # Ever more seldom, as a follower's summary may be months away.
@@ -88,7 +88,7 @@ def watched_job(verb: str, total: Callable[[], int | None], failures: Path | Non
         sys.exit(1)
 
 
-def _summarise(report: "Report", failures: Path, as_json: bool, seconds: float) -> None:
+def _summarise(report: Report, failures: Path, as_json: bool, seconds: float) -> None:
     outcomes = ", ".join(f"{count:,} {name}" for name, count in report.counts().items() if name != "encoded")
     encoded = f" {report.encoded:,} had to be encoded." * (report.encoded < report.written)
     log.info("%s in %.1f s.%s", outcomes, seconds, encoded, extra={"counts": report.counts()})

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from opensearchpy import OpenSearch, exceptions
 
@@ -14,8 +14,6 @@ from splade_os.cluster.failures import Backoff, from_exception
 from splade_os.cluster.responses import SearchResponse
 from splade_os.errors import ClusterError
 from splade_os.forks import after_fork
-
-T = TypeVar("T")
 
 # Long enough for a node to restart.
 JOB_PATIENCE_SECONDS = 300.0
@@ -46,7 +44,7 @@ class Cluster:
         """A socket that two processes share would give each the other's answers. The client opens new ones."""
         self.client.close()
 
-    def for_job(self) -> "Cluster":
+    def for_job(self) -> Cluster:
         """The same cluster, with retries that outlast a node's restart."""
         patient = copy.copy(self)
         patient.patience = JOB_PATIENCE_SECONDS
@@ -71,7 +69,7 @@ class Cluster:
         """Like `send`, but retried while the cluster is busy or down."""
         return self.retrying(lambda: self.send(method, url, body, params=params))
 
-    def retrying(self, attempt: Callable[[], T]) -> T:
+    def retrying[T](self, attempt: Callable[[], T]) -> T:
         """Call `attempt` until it succeeds, or fails in a way that waiting cannot help."""
         backoff = Backoff(self.patience)
         while True:

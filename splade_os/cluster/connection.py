@@ -97,7 +97,7 @@ def _parse(url: str) -> tuple[dict[str, Any], tuple[str, str]]:
     try:
         parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
         port = parts.port or {"http": 80, "https": 443}[parts.scheme]
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise problem from None
     if not parts.hostname or parts.scheme not in ("http", "https") or "@" in parts.path + parts.query + parts.fragment:
         raise problem

@@ -28,7 +28,7 @@ class StoredDocument(msgspec.Struct, rename=lambda name: name if name in _PLAIN_
     highlight: Source = {}
     sort: list[Any] = []
     fields: dict[str, list[Any]] = {}
-    inner_hits: dict[str, "SearchResponse"] = {}
+    inner_hits: dict[str, SearchResponse] = {}
 
     @property
     def unchanged_since(self) -> dict[str, int]:
@@ -69,7 +69,7 @@ class SearchResponse(msgspec.Struct, rename={"shards": "_shards"}):
         """The hits."""
         return self.hits.hits
 
-    def whole(self) -> "SearchResponse":
+    def whole(self) -> SearchResponse:
         """A search that timed out or lost a shard is an error, never a short list."""
         if self.error:
             raise from_response(self.status, self.error)

@@ -105,7 +105,7 @@ class EncoderConfig(msgspec.Struct, frozen=True):
             del settings["windows"]
         return digest(msgspec.to_builtins(settings))
 
-    def differences(self, other: "EncoderConfig") -> list[str]:
+    def differences(self, other: EncoderConfig) -> list[str]:
         """How `other` would encode documents differently, in words. Thresholds that either lacks are no difference."""
         ours, theirs = self.document_settings(), other.document_settings()
         changed = [key for key in ours if ours[key] != theirs.get(key, ours[key])]

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -25,7 +24,6 @@ from splade_os.streams import chunks, overlapped
 from splade_os.vectors import Vector, with_weighted_field
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 Location = str | os.PathLike[str]
 
 MAX_QUERY_CHARACTERS = 100_000
@@ -76,7 +74,7 @@ class SpladeEncoder:
         device: str | None = None,
         threads: int | None = None,
         trust_remote_code: bool = False,
-    ) -> "SpladeEncoder":
+    ) -> SpladeEncoder:
         """Load a checkpoint from the Hugging Face hub or a folder.
 
         Args:
@@ -147,7 +145,7 @@ class SpladeEncoder:
         device: str | None = None,
         threads: int | None = None,
         trust_remote_code: bool = False,
-    ) -> "SpladeEncoder":
+    ) -> SpladeEncoder:
         """Load the encoder that made stored vectors. No weights are read until a text needs them.
 
         Args:
@@ -166,7 +164,7 @@ class SpladeEncoder:
             queries = Model(read_checkpoint(other.name, other.revision).queries, runtime, other)
         return cls(config, documents, queries, Path(config.idf) if config.idf else checkpoint.idf_file)
 
-    def with_pruning(self, prune: str | None, sample: Iterable[str] = ()) -> "SpladeEncoder":
+    def with_pruning(self, prune: str | None, sample: Iterable[str] = ()) -> SpladeEncoder:
         """Return an encoder that shares this one's model, and prunes by another rule.
 
         Args:
@@ -179,7 +177,7 @@ class SpladeEncoder:
             config = msgspec.structs.replace(config, thresholds=Thresholds.of(list(vectors)))
         return self.with_config(config)
 
-    def with_config(self, config: EncoderConfig) -> "SpladeEncoder":
+    def with_config(self, config: EncoderConfig) -> SpladeEncoder:
         """Return an encoder that shares this one's model, with other settings.
 
         Args:
@@ -246,7 +244,7 @@ class SpladeEncoder:
         """
         return trace(self.query_model, self.config, text, self.encode_queries([text], mode)[0])
 
-    def stream_documents(
+    def stream_documents[T](
         self, items: Iterable[T], text: Callable[[T], str], size: Callable[[T], int] = lambda _: 0
     ) -> Iterator[tuple[T, Vector]]:
         """Encode a stream of any length in bounded memory.
@@ -358,7 +356,7 @@ def _window_length(max_length: int | None, checkpoint: Checkpoint) -> int:
     return max_length or min(_DEFAULT_MAX_LENGTH, longest)
 
 
-def _emptying(items: list[T]) -> Iterator[T]:
+def _emptying[T](items: list[T]) -> Iterator[T]:
     while items:
         yield items.pop(0)
 

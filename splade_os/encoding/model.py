@@ -94,7 +94,7 @@ class Model:
         ]
 
     @delay_forks()
-    def position_weights(self, ids: list[int], columns: list[int], config: EncoderConfig) -> "Array":
+    def position_weights(self, ids: list[int], columns: list[int], config: EncoderConfig) -> Array:
         """The weight that each position of a text gives each token id in `columns`, shaped (position, token)."""
         import numpy as np
 
@@ -111,14 +111,14 @@ class Model:
     def _reset_after_fork(self) -> None:
         self._loading = threading.Lock()
 
-    def _vector(self, terms: "Terms") -> Vector:
+    def _vector(self, terms: Terms) -> Vector:
         weights = terms.weights.astype(float).round(_DECIMALS)
         tokens = self._features.take(terms.ids, mode="clip")
         kept = (weights > 0) & tokens.astype(bool)
         return dict(zip(tokens[kept].tolist(), weights[kept].tolist(), strict=True))
 
     @cached_property
-    def _features(self) -> "Array":
+    def _features(self) -> Array:
         """The token of each output column: empty for special tokens and columns past the vocabulary."""
         import numpy as np
 

@@ -25,10 +25,10 @@ log = logging.getLogger(__name__)
 class Backend(Protocol):
     """Runs a masked language model on windows of token ids."""
 
-    def encode(self, windows: list[list[int]], alone: bool = False) -> list["Terms"]:
+    def encode(self, windows: list[list[int]], alone: bool = False) -> list[Terms]:
         """The terms of each window. `alone` says that no other call runs beside this one, so it may use all threads."""
 
-    def logits(self, window: list[int], columns: list[int]) -> "Array":
+    def logits(self, window: list[int], columns: list[int]) -> Array:
         """The fp32 logits of the token ids in `columns`, shaped (position, token)."""
 
     def prepare(self) -> None:

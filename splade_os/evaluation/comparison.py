@@ -222,7 +222,7 @@ def _halves(queries: dict[str, Query], modes: list[str]) -> tuple[dict[str, Quer
     return first, second
 
 
-def _best_weight(ranker: "_Ranker", measure: Any, qrels: Qrels) -> float:
+def _best_weight(ranker: _Ranker, measure: Any, qrels: Qrels) -> float:
     """Among equals, the nearest to the default."""
 
     def mean_score(weight: float) -> float:

@@ -7,17 +7,13 @@ import lzma
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from compression import zstd
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from splade_os.atomic import atomic_write
 from splade_os.errors import InputError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 DEFAULT_ENCODING = "utf-8"
 _CODECS = {".gz": gzip, ".xz": lzma, ".bz2": bz2, ".zst": zstd}

@@ -41,7 +41,7 @@ class Activity:
     progressed_at: float = field(default_factory=time.time)
     is_watched: bool = False
 
-    def take_from(self, parts: Collection["Activity"]) -> None:
+    def take_from(self, parts: Collection[Activity]) -> None:
         """Become the sum of the job's parts. One part that is stalled makes it so."""
         for name in ("encoded", "encoded_texts", "scanned", "retries", "lag_documents"):
             setattr(self, name, sum(getattr(part, name) for part in parts))

@@ -17,10 +17,10 @@ class Slice:
 
     index: int = 0
     count: int = 1
-    inner: "Slice | None" = None
+    inner: Slice | None = None
 
     @classmethod
-    def parse(cls, text: "str | Slice | None") -> "Slice":
+    def parse(cls, text: str | Slice | None) -> Slice:
         """Read `I/N`. N/N is 0/N, so that counting from 0 and counting from 1 both cover everything."""
         if not isinstance(text, str):
             return text or cls()
@@ -41,12 +41,12 @@ class Slice:
         rest, index = divmod(value, self.count)
         return index == self.index and (not self.inner or rest % self.inner.count == self.inner.index)
 
-    def split(self, parts: int) -> list["Slice"]:
+    def split(self, parts: int) -> list[Slice]:
         """Divide this slice among `parts` workers."""
         inner = [Slice(index, parts) for index in range(parts)]
         return inner if self.count == 1 else [replace(self, inner=each) for each in inner]
 
-    def of_shards(self, shards: int) -> tuple[range, "Slice"]:
+    def of_shards(self, shards: int) -> tuple[range, Slice]:
         """Return the shards to read, and the part of their documents to keep. Whole shards are used where possible."""
         groups = math.gcd(self.count, shards)
         return range(self.index % groups, shards, groups), Slice(self.index // groups, self.count // groups, self.inner)

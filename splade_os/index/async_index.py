@@ -45,7 +45,7 @@ class AsyncSparseIndex:
         device: str | None = None,
         threads: int | None = None,
         trust_remote_code: bool = False,
-    ) -> "AsyncSparseIndex":
+    ) -> AsyncSparseIndex:
         """Open an index that has vectors. The model and its settings come from the index's `_meta`.
 
         Args:

@@ -2,14 +2,14 @@
 
 import math
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from splade_os.cluster.bulk.writer import DEFAULT_CONCURRENCY, Throttle
-from splade_os.docstrings import Function, with_descriptions
+from splade_os.docstrings import with_descriptions
 from splade_os.errors import ClusterError, InputError
 from splade_os.formats.documents import Record
 from splade_os.formats.outcomes import Report
@@ -42,7 +42,7 @@ _JOB_OPTIONS = {
 }
 
 
-def _takes_job_options(method: Function) -> Function:
+def _takes_job_options[Function: Callable[..., Any]](method: Function) -> Function:
     return with_descriptions(method, _JOB_OPTIONS)
 
 

@@ -170,7 +170,7 @@ def check_json(value: Any, subject: str) -> None:
         raise InputError(f"{subject} is nested more than {_MOST_LEVELS} levels deep. Flatten it.")
     try:
         json.dumps(value, allow_nan=False, ensure_ascii=False, default=str).encode()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{subject} holds NaN, an infinity or half a surrogate pair. Correct that value.") from None
 
 

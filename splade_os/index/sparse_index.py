@@ -40,7 +40,7 @@ class SparseIndex(Indexer):
         device: str | None = None,
         threads: int | None = None,
         trust_remote_code: bool = False,
-    ) -> "SparseIndex":
+    ) -> SparseIndex:
         """Open an index that has vectors. The model and its settings come from the index's `_meta`.
 
         Args:
@@ -71,7 +71,7 @@ class SparseIndex(Indexer):
         passages: bool | None = None,
         strip_html: bool | None = None,
         settings: dict[str, Any] | None = None,
-    ) -> "SparseIndex":
+    ) -> SparseIndex:
         """Create an index with a vector field, or add the field to an index that exists.
 
         Args:
@@ -107,7 +107,7 @@ class SparseIndex(Indexer):
         field: str | None = None,
         passages: bool | None = None,
         strip_html: bool | None = None,
-    ) -> "SparseIndex":
+    ) -> SparseIndex:
         """Like `create`, but the cluster is not changed until the first write.
 
         Args:
@@ -144,7 +144,7 @@ class SparseIndex(Indexer):
         return cls(cluster, snapshot)
 
     @classmethod
-    def like(cls, source: "SparseIndex", name: str) -> "SparseIndex":
+    def like(cls, source: SparseIndex, name: str) -> SparseIndex:
         """Like `prepare`, with the field, model and settings of another index.
 
         Args:

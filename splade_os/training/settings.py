@@ -1,12 +1,12 @@
 """The settings of a training run: their defaults, their checks and the presets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
-from splade_os.docstrings import Function, with_descriptions
+from splade_os.docstrings import with_descriptions
 from splade_os.errors import InputError
 
 Recipe = Literal["splade-max", "splade-doc", "splade-sum"]
@@ -109,7 +109,7 @@ _SCORE_A_DEGREE, _HIGHEST_TEMPERATURE = 10, 3.0
 _BASE_SHARE, _MOST_TERMS_OF_A_RETRIEVER = 0.25, 1500
 
 
-def takes_settings(function: Function) -> Function:
+def takes_settings[Function: Callable[..., Any]](function: Function) -> Function:
     """Add the description of each training setting that a function takes to its docstring."""
     return with_descriptions(function, _DESCRIPTIONS)
 

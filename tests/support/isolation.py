@@ -13,7 +13,7 @@ _ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo 
 def isolated(*command):
     try:
         subprocess.run([*_ISOLATED, "true"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         pytest.skip("needs unshare, ip and the right to make a network namespace")
     return [*_ISOLATED, *map(str, command)]
 

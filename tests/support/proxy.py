@@ -29,7 +29,7 @@ class Request:
             )
             response = connection.getresponse()
             return response.status, response.read()
-        except (OSError, http.client.HTTPException):
+        except OSError, http.client.HTTPException:
             return 502, b"<html>Bad gateway</html>"
         finally:
             connection.close()

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 @training_options.corpus
 def command(
     *,
-    corpus: "Corpus",
+    corpus: Corpus,
     output: Path,
     queries: Path | None,
     layout: dict[str, Any],
@@ -70,7 +70,7 @@ def command(
         (print_json if as_json else lambda each: _print_verdict(each, corpus, output))(record)
 
 
-def _print_verdict(record: dict[str, Any], corpus: "Corpus", output: Path) -> None:
+def _print_verdict(record: dict[str, Any], corpus: Corpus, output: Path) -> None:
     training_options.print_before_and_after(record)
     say(f"\nThe labels are model-labelled. {record['won']} queries gained and {record['lost']} lost.")
     if not record["recommended"]:
@@ -90,7 +90,7 @@ def _print_verdict(record: dict[str, Any], corpus: "Corpus", output: Path) -> No
     say(shlex.join(["splade-os", "switch", corpus.name, name]))
 
 
-def _unused_field(corpus: "Corpus") -> str:
+def _unused_field(corpus: Corpus) -> str:
     from splade_os.index.mapping.catalog import read_indexes
 
     taken = {path for index in read_indexes(corpus.cluster, corpus.name) for path in index.fields}

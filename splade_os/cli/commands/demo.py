@@ -58,7 +58,7 @@ def command(*, url: str | None, model: str | None) -> None:
         say(f'\nTry your own:  {program} search {_INDEX} "a query"{at}\nStop the node: {program} local stop{on}')
 
 
-def _encoder(model: str | None) -> "SpladeEncoder":
+def _encoder(model: str | None) -> SpladeEncoder:
     from splade_os.encoding.encoder import SpladeEncoder
 
     if model:
@@ -82,7 +82,7 @@ def _start_node() -> int:
     return port
 
 
-def _compare(index: "SparseIndex") -> None:
+def _compare(index: SparseIndex) -> None:
     rows, gains = [], 0
     for query, answer in _QUERIES.items():
         lexical, sparse = (index.search(query, 1, mode=mode) for mode in ("bm25", "sparse"))

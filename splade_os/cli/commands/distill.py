@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @training_options.corpus
 def command(
     *,
-    corpus: "Corpus",
+    corpus: Corpus,
     judged: Any,
     base_model: str,
     output: Path,

@@ -110,7 +110,7 @@ def _check_sweep(levels: tuple[str, ...], plot: Path | None, has_other_options: 
         raise click.UsageError("The plot's name must end in .png, .svg or .pdf.")
 
 
-def _save(result: "Comparison", runs: Path | None, per_query: Path | None) -> None:
+def _save(result: Comparison, runs: Path | None, per_query: Path | None) -> None:
     from splade_os.formats.files import write_csv
     from splade_os.formats.judgments import write_run
 
@@ -122,7 +122,7 @@ def _save(result: "Comparison", runs: Path | None, per_query: Path | None) -> No
         write_csv(result.per_query.reset_index(), per_query)
 
 
-def _print(table: "DataFrame", as_json: bool) -> None:
+def _print(table: DataFrame, as_json: bool) -> None:
     rows = {
         key: {column: int(value) if column in _COUNTS else value for column, value in row.dropna().items()}
         for key, row in table.iterrows()

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 @training_options.corpus
 def command(
     *,
-    corpus: "Corpus",
+    corpus: Corpus,
     judged: Any,
     output: Path,
     mode: str,

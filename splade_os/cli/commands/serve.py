@@ -47,7 +47,7 @@ def command(
     serve(partial(_open_index, connection, name, opening, log_style()), host, port, workers, ready)
 
 
-def _open_index(connection: dict[str, Any], name: str, opening: dict[str, Any], style: Style) -> "SparseIndex":
+def _open_index(connection: dict[str, Any], name: str, opening: dict[str, Any], style: Style) -> SparseIndex:
     from splade_os.cluster.connection import connect
     from splade_os.index.sparse_index import SparseIndex
 

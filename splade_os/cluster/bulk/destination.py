@@ -68,7 +68,7 @@ class Destination:
         self._checked_at = -float("inf")
         self._lock = threading.Lock()
 
-    def __enter__(self) -> "Destination":
+    def __enter__(self) -> Destination:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, _: TracebackType | None) -> None:

@@ -75,7 +75,7 @@ class BulkWriter:
         self._error: BaseException | None = None
         self._next_turn = 0.0
 
-    def __enter__(self) -> "BulkWriter":
+    def __enter__(self) -> BulkWriter:
         for thread in self._threads:
             thread.start()
         return self

@@ -13,7 +13,7 @@ from splade_os.encoding.fidelity import is_faithful, sample_windows
 from splade_os.encoding.formula import Array, Terms
 from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.encoding.torch.head import pooled_logits, term_weights
-from splade_os.encoding.torch.model import ends_in_projection, hidden_states, pad
+from splade_os.encoding.torch.model import attention_for_any_shape, ends_in_projection, hidden_states, pad
 from splade_os.encoding.torch.threads import avoid_inherited_threads
 from splade_os.errors import InputError, ModelError
 from splade_os.forks import abandon, after_fork
@@ -95,7 +95,7 @@ class TorchBackend:
         rows, columns = weights.nonzero(as_tuple=True)
         values = weights[rows, columns].cpu().numpy()
         ends = np.searchsorted(rows.cpu().numpy(), np.arange(1, len(windows)))
-        return list(map(Terms, np.split(columns.cpu().numpy(), ends), np.split(values, ends)))
+        return list(map(Terms, np.split(columns.cpu().numpy(), ends), np.split(values, ends), strict=True))
 
     def _inputs(self, windows: list[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
         if self._lost_device:
@@ -113,5 +113,6 @@ class TorchBackend:
     def _weights(self, model: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         head = self._tower.pooling, self._tower.activation
         if not self._splits:
-            return pooled_logits(model(input_ids=ids, attention_mask=mask.long()).logits, mask, *head)
+            with attention_for_any_shape():
+                return pooled_logits(model(input_ids=ids, attention_mask=mask.long()).logits, mask, *head)
         return term_weights(hidden_states(model, ids, mask.long()), mask, model.get_output_embeddings(), *head)

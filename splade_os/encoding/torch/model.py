@@ -1,10 +1,12 @@
 """Any masked language model through transformers, split at its vocabulary projection."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from splade_os.encoding.checkpoint.layout import Tower
 from splade_os.encoding.torch.threads import avoid_inherited_threads
@@ -67,6 +69,11 @@ def load_model(
     return model.eval(), sorted(loading["missing_keys"])
 
 
+def attention_for_any_shape() -> AbstractContextManager[None]:
+    """Keep attention off cuDNN. Newer GPUs prefer it, but it builds a plan for each new shape of a batch."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+
+
 def hidden_states(model: Any, ids: torch.Tensor, mask: torch.Tensor | None, wrapper: Any = None) -> torch.Tensor:
     """What the vocabulary projection would read; it is given no rows. `wrapper` runs the model across processes."""
     captured = []
@@ -75,7 +82,7 @@ def hidden_states(model: Any, ids: torch.Tensor, mask: torch.Tensor | None, wrap
         captured.append(inputs[0])
         return (inputs[0][..., :0, :],)
 
-    with model.get_output_embeddings().register_forward_pre_hook(capture):
+    with model.get_output_embeddings().register_forward_pre_hook(capture), attention_for_any_shape():
         (wrapper or model)(input_ids=ids, attention_mask=mask)
     return captured[0]
 
@@ -87,7 +94,7 @@ def ends_in_projection(model: Any) -> bool:
     try:
         with torch.no_grad():
             split, whole = projection(hidden_states(model, ids, None)), model(input_ids=ids).logits
-    except (AttributeError, IndexError, RuntimeError):
+    except AttributeError, IndexError, RuntimeError:
         return False
     return type(projection) is torch.nn.Linear and split.shape == whole.shape and split.allclose(whole, atol=1e-4)
 

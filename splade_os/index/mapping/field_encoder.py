@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import chain
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -34,9 +34,6 @@ class Pending(Protocol):
         """Its bytes in memory."""
 
 
-P = TypeVar("P", bound=Pending)
-
-
 @dataclass(slots=True)
 class PendingText:
     """A text on its way to the encoder, with nothing else to carry."""
@@ -46,7 +43,7 @@ class PendingText:
     size: int = 0
 
 
-class _Piece(NamedTuple, Generic[P]):
+class _Piece[P: Pending](NamedTuple):
     """One passage of a document, or all of it. `text` is empty where no encoding is needed."""
 
     document: P
@@ -64,7 +61,7 @@ class FieldEncoder:
     encoder: Callable[[], SpladeEncoder]
 
     @classmethod
-    def stored(cls, field: VectorField, model: Location | None, runtime: Runtime) -> "FieldEncoder":
+    def stored(cls, field: VectorField, model: Location | None, runtime: Runtime) -> FieldEncoder:
         """`model` is another place where the field's model lies. Its fingerprint is checked."""
         config = field.config
         if model and str(model) != config.model.name:
@@ -74,7 +71,7 @@ class FieldEncoder:
             encoder().document_model.verify()
         return cls(field, encoder)
 
-    def for_field(self, field: VectorField) -> "FieldEncoder":
+    def for_field(self, field: VectorField) -> FieldEncoder:
         """The same model, for a field that may have gained thresholds."""
         if field.config == self.field.config:
             return FieldEncoder(field, self.encoder)
@@ -84,7 +81,9 @@ class FieldEncoder:
         """The tokenizer of the field's model."""
         return self.encoder().document_model.tokenizer
 
-    def stream(self, documents: Iterable[P], activity: Activity | None = None) -> Iterator[tuple[P, Encoded]]:
+    def stream[P: Pending](
+        self, documents: Iterable[P], activity: Activity | None = None
+    ) -> Iterator[tuple[P, Encoded]]:
         """Yield each document with its vector, or with its passages, and count what was encoded in `activity`."""
         activity, passages, was_encoded = activity or Activity(), list[StoredPassage](), False
         for piece, vector in self._vectors(piece for document in documents for piece in self._pieces(document)):
@@ -98,7 +97,7 @@ class FieldEncoder:
                 yield piece.document, passages or vector
                 passages, was_encoded = [], False
 
-    def _pieces(self, document: P) -> Iterator[_Piece[P]]:
+    def _pieces[P: Pending](self, document: P) -> Iterator[_Piece[P]]:
         passages: Sequence[PassageText | None] = self.field.cut(document.text_to_encode) or [None]
         for passage in passages:
             text = passage.text_with_context if passage else document.text_to_encode
@@ -106,7 +105,7 @@ class FieldEncoder:
             is_known = digest in document.known_vectors
             yield _Piece(document, "" if is_known else text, passage, digest, passage is passages[-1])
 
-    def _vectors(self, pieces: Iterator[_Piece[P]]) -> Iterator[tuple[_Piece[P], Vector]]:
+    def _vectors[P: Pending](self, pieces: Iterator[_Piece[P]]) -> Iterator[tuple[_Piece[P], Vector]]:
         """The model is not even looked for until a text needs it."""
         for piece in pieces:
             if piece.text:

@@ -30,7 +30,7 @@ class ForeignField:
     has_plugin: bool
 
     @classmethod
-    def find(cls, cluster: Cluster, index: IndexMapping, through: str, name: str) -> "ForeignField":
+    def find(cls, cluster: Cluster, index: IndexMapping, through: str, name: str) -> ForeignField:
         """Look at the field in one index that maps it. `through` is the name that may be searched."""
         try:
             cluster.search(through, {"size": 0, "terminate_after": 1, "query": _plugin_query(name, {".": 1.0})})

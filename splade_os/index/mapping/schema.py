@@ -79,7 +79,7 @@ class Meta(msgspec.Struct):
     scales: list[Scale] = []
     checkpoints: list[Checkpoint] = []
 
-    def to_store(self) -> "Meta":
+    def to_store(self) -> Meta:
         """With the lowest format that holds it."""
         return msgspec.structs.replace(self, format=max((field.format for field in self.fields.values()), default=1))
 
@@ -108,11 +108,11 @@ class Origin(msgspec.Struct, omit_defaults=True):
     html: list[str] = []
 
     @classmethod
-    def of(cls, field: VectorField, queries: bool = False) -> "Origin":
+    def of(cls, field: VectorField, queries: bool = False) -> Origin:
         """The origin of vectors that are made as those of this field are."""
         return cls(field.weighted_fields, field.config, queries, field.format, field.passages, field.html)
 
-    def without_table(self) -> "Origin":
+    def without_table(self) -> Origin:
         """With only the digest of any thresholds, which are far larger than a vector."""
         table = self.config.thresholds
         config = msgspec.structs.replace(self.config, thresholds=table and Thresholds(table.digest))

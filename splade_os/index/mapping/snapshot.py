@@ -49,7 +49,7 @@ class FieldSnapshot:
     foreign: ForeignField | None = None
 
     @classmethod
-    def read(cls, cluster: Cluster, name: str, opening: OpenOptions) -> "FieldSnapshot":
+    def read(cls, cluster: Cluster, name: str, opening: OpenOptions) -> FieldSnapshot:
         """The field as `_meta` records it, or another tool's field if `opening` names its model."""
         indexes = catalog.read_indexes(cluster, name)
         if opening.field:
@@ -76,7 +76,7 @@ class FieldSnapshot:
         )
         return cls(name, indexes, field_encoder, opening, ForeignField.find(cluster, mapped[0], name, wanted))
 
-    def updated(self, indexes: list[IndexMapping]) -> "FieldSnapshot":
+    def updated(self, indexes: list[IndexMapping]) -> FieldSnapshot:
         """Follows a switch of the default field. Mappings that have no record of the field change nothing."""
         wanted = self.opening.field or catalog.default_field_name(indexes, self.field.name)
         record, field_encoder = catalog.searched_field(indexes, wanted), self.field_encoder
@@ -88,7 +88,7 @@ class FieldSnapshot:
             field_encoder = FieldEncoder.stored(record, model, self.opening.runtime)
         return FieldSnapshot(self.name, indexes, field_encoder, self.opening)
 
-    def with_field(self, field: VectorField) -> "FieldSnapshot":
+    def with_field(self, field: VectorField) -> FieldSnapshot:
         """The same snapshot, after more of its field has been decided."""
         return dataclasses.replace(self, field_encoder=self.field_encoder.for_field(field))
 

@@ -47,7 +47,7 @@ class StoredPassage(msgspec.Struct, omit_defaults=True):
     positions: str = ""
 
     @classmethod
-    def of(cls, passage: PassageText, hash: str, vector: Vector) -> "StoredPassage":
+    def of(cls, passage: PassageText, hash: str, vector: Vector) -> StoredPassage:
         """A passage that was just cut, with its vector."""
         return cls(passage.field, passage.start, passage.end, hash, vector, ",".join(map(str, passage.positions)))
 
@@ -134,7 +134,7 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         """Its name and signature, under which measurements of it are stored."""
         return f"{self.name}:{self.signature}"
 
-    def settled_by(self, other: "VectorField | None") -> "VectorField":
+    def settled_by(self, other: VectorField | None) -> VectorField:
         """With each choice that is open here taken from `other`, if it is made there."""
         if other is None:
             return self
@@ -149,7 +149,7 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         """Whether something is still to be decided or measured before a vector can be written."""
         return bool(self.undecided) or self.config.lacks_thresholds
 
-    def differences(self, other: "VectorField") -> list[str]:
+    def differences(self, other: VectorField) -> list[str]:
         """How `other` would make other vectors, in words. A choice that either leaves open is no difference."""
         ours, theirs = self.settled_by(other), other.settled_by(self)
         found = self.config.differences(other.config)
@@ -163,7 +163,7 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             found.append(f"the fields read as HTML are {ours.html}, not {theirs.html}")
         return found
 
-    def joined_with(self, other: "VectorField") -> "VectorField":
+    def joined_with(self, other: VectorField) -> VectorField:
         """The field as a search of two indexes sees it: with the text fields of both."""
         added = [
             each
@@ -174,7 +174,7 @@ class VectorField(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             self, weighted_fields=[*self.weighted_fields, *added], html=list(dict.fromkeys(self.html + other.html))
         )
 
-    def require_same_vectors(self, other: "VectorField", where: str) -> None:
+    def require_same_vectors(self, other: VectorField, where: str) -> None:
         """Raise, naming each difference, unless `other` would make the same vectors.
 
         `where` names this field's place.

@@ -85,7 +85,7 @@ class Explanation:
     query: str
     text: str
     lexical_score: float | None = None
-    other: "Explanation | None" = None
+    other: Explanation | None = None
     passage: Passage | None = None
 
     @property

@@ -33,7 +33,7 @@ class Hit:
     index: str
     highlights: dict[str, list[str]]
     sort: list[Any] = field(default_factory=list, compare=False)
-    inner_hits: dict[str, "Hits"] = field(default_factory=dict)
+    inner_hits: dict[str, Hits] = field(default_factory=dict)
     passages: list[Passage] = field(default_factory=list)
 
 

@@ -3,12 +3,12 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from splade_os.docstrings import Function, with_descriptions
+from splade_os.docstrings import with_descriptions
 from splade_os.errors import InputError
 from splade_os.index.search.cutoff import DEFAULT_CUTOFF
 
@@ -75,7 +75,7 @@ class SearchOptions:
     routing: str | None = None
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "SearchOptions":
+    def among(cls, arguments: Mapping[str, Any]) -> SearchOptions:
         """The options among a method's `arguments`."""
         return cls(
             **{field.name: arguments[field.name] for field in dataclasses.fields(cls) if field.name in arguments}
@@ -160,6 +160,6 @@ class SearchOptions:
         return None
 
 
-def takes_search_options(method: Function) -> Function:
+def takes_search_options[Function: Callable[..., Any]](method: Function) -> Function:
     """Add the description of each search option that a method takes to its docstring."""
     return with_descriptions(method, SearchOptions.descriptions())

@@ -57,7 +57,7 @@ class Ranking:
         is_simple = self.options.mode != "bm25" and not self.options.collapse and not self._exact_match
         return filtered(self._scoring, self.filters) if self.least_score and is_simple else None
 
-    def with_filter_share(self, find_share: FilterShare) -> "Ranking":
+    def with_filter_share(self, find_share: FilterShare) -> Ranking:
         """With the share that its filters pass, if the shape of its request may depend on that."""
         if not self.options.is_top_hits or not self.filters:
             return self
@@ -92,7 +92,7 @@ class Ranking:
         weight = 1.0 if self.options.mode == "sparse" else self.options.weight
         return weight, (1 - weight) * self.lexical_factor
 
-    def calibrated(self, find_factor: LexicalFactor) -> "Ranking":
+    def calibrated(self, find_factor: LexicalFactor) -> Ranking:
         """With the factor for its lexical side, if the two sides' scores are added."""
         options = self.options
         is_added = options.mode == "hybrid" and (not options.is_rrf or options.wants_total)

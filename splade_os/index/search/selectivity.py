@@ -69,7 +69,7 @@ class Selectivity:
         return _kept(self._counts, key, count)
 
 
-def _kept(cache: "OrderedDict[int, Any]", key: int, default: Any) -> Any:
+def _kept(cache: OrderedDict[int, Any], key: int, default: Any) -> Any:
     value = cache.setdefault(key, default)
     if len(cache) > _MOST_KEPT:
         cache.popitem(last=False)

@@ -68,7 +68,7 @@ class ScanRounds:
         self._taken = 0
         self._outcomes_before = context.report.read
 
-    def __enter__(self) -> "ScanRounds":
+    def __enter__(self) -> ScanRounds:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:

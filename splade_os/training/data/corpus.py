@@ -45,7 +45,7 @@ class Corpus:
     sparse: SparseIndex | None = None
 
     @classmethod
-    def of(cls, index: "SparseIndex | Corpus") -> "Corpus":
+    def of(cls, index: SparseIndex | Corpus) -> Corpus:
         """Return the corpus of an open index, with that index's text fields.
 
         Args:
@@ -67,7 +67,7 @@ class Corpus:
         device: str | None = None,
         threads: int | None = None,
         trust_remote_code: bool = False,
-    ) -> "Corpus":
+    ) -> Corpus:
         """Open any index for mining or training, whether or not it has SPLADE vectors.
 
         Args:
@@ -149,7 +149,7 @@ class Corpus:
         return dict(islice(self._texts(hits), size))
 
     @contextmanager
-    def temporary(self, texts: dict[str, str], encoder: SpladeEncoder, name: str) -> Iterator["Corpus"]:
+    def temporary(self, texts: dict[str, str], encoder: SpladeEncoder, name: str) -> Iterator[Corpus]:
         """Make an index on the same cluster that is deleted when the `with` block ends.
 
         Args:

@@ -11,7 +11,7 @@ from splade_os.encoding.checkpoint.files import ModelFiles
 from splade_os.encoding.checkpoint.layout import Tower
 from splade_os.encoding.encoder import Location
 from splade_os.encoding.runtime import Runtime, best_device, usable_cores
-from splade_os.encoding.torch.model import load_model
+from splade_os.encoding.torch.model import attention_for_any_shape, load_model
 from splade_os.errors import ModelError
 from splade_os.streams import chunks
 from splade_os.training.defaults import DEFAULT_GENERATOR
@@ -43,7 +43,8 @@ class Generator:
         torch.manual_seed(seed)
         prompts = (_PROMPTS[at % len(_PROMPTS)].format(text) for at, text in enumerate(texts))
         size = _CPU_TEXTS if self._model.device.type == "cpu" else _GPU_TEXTS
-        written = [query for part in chunks(prompts, size) for query in self._write(part)]
+        with attention_for_any_shape():
+            written = [query for part in chunks(prompts, size) for query in self._write(part)]
         return list(chunks(written, QUERIES_A_TEXT))
 
     @torch.no_grad()

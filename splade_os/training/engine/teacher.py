@@ -17,7 +17,7 @@ from splade_os.encoding.checkpoint.weights import known_weights
 from splade_os.encoding.encoder import Location
 from splade_os.encoding.onnx.cross_encoder import CrossEncoder, Pair
 from splade_os.encoding.runtime import Runtime, best_device, usable_cores
-from splade_os.encoding.torch.model import load_model
+from splade_os.encoding.torch.model import attention_for_any_shape, load_model
 from splade_os.errors import ModelError
 from splade_os.formats.triples import Triple
 from splade_os.streams import chunks, overlapped
@@ -42,7 +42,7 @@ class Teacher:
         self._on_cpu: CrossEncoder | None = None
 
     @classmethod
-    def load(cls, name: Location, runtime: Runtime, max_length: int = _MAX_LENGTH) -> "Teacher":
+    def load(cls, name: Location, runtime: Runtime, max_length: int = _MAX_LENGTH) -> Teacher:
         """Load a trained cross-encoder from the hub or a folder. It reads `max_length` tokens of each pair."""
         tower = Tower(ModelFiles(name))
         model, missing = load_model(transformers.AutoModelForSequenceClassification, tower, runtime.trust_remote_code)
@@ -55,7 +55,7 @@ class Teacher:
         return teacher
 
     @classmethod
-    def untrained(cls, tower: Tower, seed: int, runtime: Runtime) -> "Teacher":
+    def untrained(cls, tower: Tower, seed: int, runtime: Runtime) -> Teacher:
         """Put a new scoring head on a language model."""
         transformers.set_seed(seed)
         kind = transformers.AutoModelForSequenceClassification
@@ -82,7 +82,8 @@ class Teacher:
             with torch.no_grad(), torch.autocast("cuda", torch.float16, enabled=self.model.device.type == "cuda"):
                 return self.model(**inputs).logits[:, 0].tolist()
 
-        scores = list(chain.from_iterable(overlapped(score, batches, threads if on_cpu else 1)))
+        with attention_for_any_shape():
+            scores = list(chain.from_iterable(overlapped(score, batches, threads if on_cpu else 1)))
         torch.set_num_threads(threads)
         return scores
 
@@ -94,7 +95,8 @@ class Teacher:
 
     def loss(self, batch: Sequence[Triple], step: int, wrapper: Any = None) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the pairwise logistic loss, and the figures to log."""
-        positive, negative = (wrapper or self.model)(**self._inputs(_pairs(batch))).logits.float().view(-1, 2).T
+        with attention_for_any_shape():
+            positive, negative = (wrapper or self.model)(**self._inputs(_pairs(batch))).logits.float().view(-1, 2).T
         loss = torch.nn.functional.softplus(negative - positive).mean()
         return loss, {"ranking_loss": loss}
 

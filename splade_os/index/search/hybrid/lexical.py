@@ -33,7 +33,7 @@ class LexicalFields:
     shown: dict[str, str]
 
     @classmethod
-    def of(cls, indexes: Sequence[tuple[IndexMapping, Mapping[str, float], Mapping[str, str]]]) -> "LexicalFields":
+    def of(cls, indexes: Sequence[tuple[IndexMapping, Mapping[str, float], Mapping[str, str]]]) -> LexicalFields:
         """Resolve the text fields of each index, which comes with their weights and with `VectorField.searched_as`."""
         weights: defaultdict[str, dict[str, float]] = defaultdict(dict)
         searchable = {name: index.nested_path(name) for index, _, _ in indexes for name in _searchable_fields(index)}
