@@ -26,6 +26,7 @@ PORT, PAGE = 9281, 24
 # No setting was chosen on the queries from here on.
 FIRST_QUERY = 1000
 SETTINGS = {"number_of_replicas": 0, "refresh_interval": -1, "translog.flush_threshold_size": "4gb"}
+READY = ", ready vector"
 FACET = {"groups": {"terms": {"field": "group"}}}
 # `tune` sees none of these. Those that depend on the query differ from one search to the next.
 FILTERS = {
@@ -98,13 +99,16 @@ def two_phase(vector):
 
 def pruning(client, url, whole, pruned, queries):
     http, text_only = urllib3.PoolManager(), {"_source": ["text"], "track_total_hits": False}
+    vectors = dict(zip(queries, whole.encoder.encode_queries(queries), strict=True))
     contenders = {
-        "unpruned, plain": lambda text: by_hand(
-            client, whole.name, {"query": bool_query(whole.vector(text))} | text_only, 10
-        ),
-        "unpruned, two-phase": lambda text: by_hand(client, whole.name, two_phase(whole.vector(text)) | text_only, 10),
         "BM25": lambda text: by_hand(client, pruned.name, {"query": {"match": {"text": text}}} | text_only, 10),
+        f"pruned, top ten{READY}": lambda text: pruned.search(vectors[text]),
     }
+    for suffix, vector_of in {"": whole.vector, READY: vectors.get}.items():
+        for kind, body_of in {"plain": lambda vector: {"query": bool_query(vector)}, "two-phase": two_phase}.items():
+            contenders[f"unpruned, {kind}{suffix}"] = lambda text, body_of=body_of, vector_of=vector_of: by_hand(
+                client, whole.name, body_of(vector_of(text)) | text_only, 10
+            )
     for kind, options in {"top ten": {}, "hybrid": {"mode": "hybrid"}, "total and facet": {"aggs": FACET}}.items():
         contenders[f"unpruned, {kind}"] = lambda text, each=options: whole.search(text, **each)
         contenders[f"pruned, {kind}"] = lambda text, each=options: pruned.search(text, **each)
@@ -117,6 +121,8 @@ def pruning(client, url, whole, pruned, queries):
         [f"{fast} against {slow}", ratio(times, slow, fast), ratio(times, slow, f"{fast}, serve")]
         for slow, fast in pairs
     ]
+    for slow in (f"unpruned, plain{READY}", f"unpruned, two-phase{READY}", "BM25"):
+        rows.append([f"pruned, top ten{READY} against {slow}", ratio(times, slow, f"pruned, top ten{READY}"), ""])
     table("Times as fast", ["", "Python", "serve"], rows)
 
 

@@ -1,5 +1,7 @@
 """Scoring runs with ir_measures."""
 
+import ast
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,18 +14,35 @@ from splade_os.formats.judgments import Qrels, Run
 
 DEFAULT_MEASURES = ("nDCG@10", "RR@10", "R@100")
 _GRADE_STEPS = 10_000
+_MEASURE = re.compile(r"(?P<kind>\w+)\s*(?:\((?P<parameters>.*)\))?\s*(?:@(?P<at>.+))?")
 
 
 def parse_measures(names: Sequence[str]) -> list[Any]:
     """Turn names such as `nDCG@10` into ir_measures' objects, and refuse any that cannot be computed."""
     try:
-        measures = [ir_measures.parse_measure(name) for name in names]
+        measures = list(map(_measure, names))
         ir_measures.evaluator(measures, {"query": {"document": 1}})
-    except (ValueError, NameError, KeyError, AssertionError) as error:
+    except (ValueError, SyntaxError, TypeError, KeyError, AssertionError) as error:
         raise InputError(
             f"Unusable measure ({error}). Use ir_measures' names, such as nDCG@10 or R(rel=2)@100."
         ) from error
     return measures
+
+
+def _measure(name: Any) -> Any:
+    """ir_measures' own parser fails on Python 3.14."""
+    if isinstance(name, ir_measures.Measure):
+        return name
+    parts = _MEASURE.fullmatch(name.strip())
+    if not parts or parts["kind"] not in ir_measures.measures.registry:
+        raise ValueError(f"there is no {name!r}")
+    call = ast.parse(f"_({parts['parameters'] or ''})", mode="eval").body
+    if not isinstance(call, ast.Call) or call.args or not isinstance(call.func, ast.Name):
+        raise ValueError(f"the parameters of {name!r} need names")
+    measure = ir_measures.measures.registry[parts["kind"]](
+        **{str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+    )
+    return measure @ ast.literal_eval(parts["at"].strip()) if parts["at"] else measure
 
 
 def per_query(measures: Sequence[Any], qrels: Qrels, run: Run) -> dict[str, dict[str, float]]:

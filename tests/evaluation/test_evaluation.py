@@ -6,6 +6,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 from splade_os import SparseIndex
+from splade_os.errors import InputError
 from splade_os.evaluation.comparison import compare, evaluate, flops
 from splade_os.evaluation.measures import paired_p_value, parse_measures, per_query
 from splade_os.formats.judgments import read_qrels, read_run
@@ -37,15 +38,24 @@ def test_the_command_agrees_with_ir_measures_on_its_own_runs(cli, index, files, 
     assert list(table) == ["bm25", "sparse", "hybrid"]
     for mode, row in table.items():
         run = list(ir_measures.read_trec_run(f"runs/{mode}.run"))
-        for name in ("nDCG@10", "RR@10", "R@100"):
-            values = [metric.value for metric in ir_measures.iter_calc([ir_measures.parse_measure(name)], QRELS, run)]
-            assert row[name] == pytest.approx(sum(values) / len(QRELS))
+        for measure in (ir_measures.nDCG @ 10, ir_measures.RR @ 10, ir_measures.R @ 100):
+            values = [metric.value for metric in ir_measures.iter_calc([measure], QRELS, run)]
+            assert row[str(measure)] == pytest.approx(sum(values) / len(QRELS))
         assert 0 < row["p50_ms"] <= row["p95_ms"]
     assert table["sparse"]["document_terms"] > 1
     with (tmp_path / "each.csv").open() as file:
         assert {row["query"] for row in csv.DictReader(file)} == {"1", "'=2+2", "3", "4", "none"}
     assert "paired t-test" in cli("evaluate", index.name, *files, "--measure", "AP")
     assert "nDCG@10" in cli("evaluate", index.name, *files, "--measure", "best", status=1)
+
+
+def test_the_names_of_measures():
+    ndcg = ir_measures.nDCG(gains={0: 0, 1: 3}) @ 5
+    expected = [ir_measures.AP, ir_measures.R(rel=2) @ 100, ndcg, ir_measures.IPrec @ 0.5, ndcg]
+    assert parse_measures(["MAP", " R(rel=2) @ 100", "nDCG(gains={0:0,1:3})@5", "IPrec@0.5", ndcg]) == expected
+    for name in ("", "best", "P", "P@", "P@ten", "P(2)@5", "P(size=2)@5", "P(rel=exit())@5", "P(rel=2)(rel=1)@5"):
+        with pytest.raises(InputError, match="such as nDCG@10"):
+            parse_measures([name])
 
 
 def test_wins_losses_and_significance(index):

@@ -14,6 +14,7 @@ from splade_os.errors import ModelError, ModelUnavailableError
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*SparseStaticEmbedding/*", "*IDF/*"]
+_LONGEST_WAIT_SECONDS = 86_400
 
 
 class ModelFiles:
@@ -71,9 +72,11 @@ class ModelFiles:
 
     def _download(self, patterns: list[str]) -> Path:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import constants, snapshot_download
         from huggingface_hub.utils import disable_progress_bars
 
+        # Behind a mirror this is often set to decades, which the hub's HTTP library cannot wait for.
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_SECONDS)
         if not sys.stderr.isatty():
             disable_progress_bars()
         try:
