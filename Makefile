@@ -4,6 +4,8 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # Many tests wait on a server, so two at a time are quicker even on two cores. Each worker has servers of its own.
 PARALLEL ?= --numprocesses 2 --dist loadfile
+# Slow, and mostly the same on any server. On Elasticsearch, the manual's examples cover their verbs.
+OPENSEARCH_ONLY := examples released service training workers
 
 .PHONY: demo test test-fast test-servers lint docs test-oldest
 
@@ -20,7 +22,8 @@ test-fast: .venv/.installed-dev
 # Secured OpenSearch, its plugins and Elasticsearch, and then the runs with kills and restarts. Maven fetches those
 # servers' parts once; without it, their tests skip.
 test-servers: .venv/.installed-dev
-	SPLADE_OS_TEST_SERVERS=elasticsearch:7.17.29 $(BIN)/pytest $(PARALLEL) -m "assembled or (each_server and not long)"
+	SPLADE_OS_TEST_SERVERS=elasticsearch:7.17.29 $(BIN)/pytest $(PARALLEL) -m "assembled or (each_server and not long)" \
+		$(addprefix --ignore tests/,$(OPENSEARCH_ONLY))
 	$(BIN)/pytest $(PARALLEL) -m "long"
 
 lint: .venv/.installed-dev

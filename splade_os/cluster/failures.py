@@ -106,7 +106,10 @@ def from_exception(error: exceptions.TransportError, transport: Any, connection:
         )
     answer = error.info if isinstance(error.info, dict) else {}
     message = answer.get("message") or answer.get("Message") or ""
-    return from_response(int(error.status_code), answer.get("error"), _without_secrets(str(message), connection))
+    # A refresh that meets a closing index gives its cause only by shard.
+    by_shard = (each.get("reason") for each in answer.get("_shards", {}).get("failures", ()))
+    cause = answer.get("error") or next(by_shard, None)
+    return from_response(int(error.status_code), cause, _without_secrets(str(message), connection))
 
 
 def _without_secrets(message: str, connection: Any) -> str:

@@ -47,6 +47,7 @@ def move(client, name, encoder):
     return to_new_index
 
 
+@pytest.mark.one_server
 @pytest.mark.parametrize("copied", [(), ("properties",), ("properties", "_meta")], ids=str)
 def test_an_alias_that_moves_to_an_index_without_vectors(client, url, name, encoder, open_index, move, copied):
     search = open_index(url, name)

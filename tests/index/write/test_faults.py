@@ -57,6 +57,17 @@ class Faults:
         return 200, json.dumps({"items": [rejected if i % 2 else next(taken) for i in range(len(pairs))]}).encode()
 
 
+@pytest.mark.one_server
+def test_a_refresh_that_meets_a_closing_index_is_tried_again(client, url, name):
+    owned_index(client, name, {})
+    failure = {"shard": 0, "status": "BAD_REQUEST", "reason": {"type": "index_closed_exception", "reason": "closed"}}
+    answers = [(400, json.dumps({"_shards": {"total": 1, "failed": 1, "failures": [failure]}}).encode())]
+    with proxy(url, lambda request: answers.pop() if answers else request.forward()) as address:
+        Cluster(connect(address)).refresh(name)
+    assert not answers
+
+
+@pytest.mark.one_server
 @pytest.mark.parametrize("passages", [False, True])
 def test_a_fifth_of_all_requests_fail(client, url, name, encoder, small_batches, passages):
     documents, faults = corpus(1500, now_and_then_long), Faults()
