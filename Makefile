@@ -24,7 +24,7 @@ test-fast: .venv/.installed-dev
 test-servers: .venv/.installed-dev
 	SPLADE_OS_TEST_SERVERS=elasticsearch:7.17.29 $(BIN)/pytest $(PARALLEL) -m "assembled or (each_server and not long)" \
 		$(addprefix --ignore tests/,$(OPENSEARCH_ONLY))
-	$(BIN)/pytest $(PARALLEL) -m "long"
+	$(BIN)/pytest $(PARALLEL) --dist worksteal -m "long"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
