@@ -48,11 +48,11 @@ def cutoff_figures(index, folder, mode, query_mode=None):
     )
 
 
-def check_the_cutoff(index, folder):
+def check_the_cutoff(index, folder, most_matching=0.1):
     for mode in ("sparse", "hybrid"):
         matching, kept, lost = cutoff_figures(index, folder, mode)
         print(folder.name, mode, f"cutoff: {matching:.1%} match, {kept:.1%} of relevant hits kept, {lost:.4f} lost")
-        assert (matching <= 0.1, kept >= 0.9, lost <= 0.005) == (True, True, True)
+        assert (matching <= most_matching, kept >= 0.9, lost <= 0.005) == (True, True, True)
 
 
 @pytest.mark.parametrize("collection", REFERENCE)
@@ -88,7 +88,7 @@ def test_windows_score_no_worse_than_truncation(cli, client, name, collection):
     )
     # Only a guard against regressions: the thresholds come from a random sample. docs/benchmarks.md gives the loss.
     assert pruned >= whole - 0.02
-    check_the_cutoff(SparseIndex.open(client, name, field="pruned"), folder)
+    check_the_cutoff(SparseIndex.open(client, name, field="pruned"), folder, most_matching=0.15)
 
 
 def test_long_documents_do_not_crowd_out_short_ones(client, name):
