@@ -7,7 +7,7 @@ from functools import cached_property
 from splade_os.encoding.token_ids import KeyReader
 from splade_os.errors import InputError
 from splade_os.index.mapping.snapshot import FieldSnapshot
-from splade_os.index.queries import MAX_CLAUSES, Clause, any_of, as_filters, boosted, clause_count, filtered
+from splade_os.index.queries import MAX_CLAUSES, NOTHING, Clause, any_of, as_filters, boosted, clause_count, filtered
 from splade_os.index.search.cutoff import BAR_AFTER_PRUNING, codes_in
 from splade_os.index.search.hybrid import own_query
 from splade_os.index.search.hybrid.restrictions import restrictions
@@ -113,7 +113,7 @@ class Ranking:
         return options.cutoff_share * expected * self.own_score
 
     def sparse(self, share: float = 1.0) -> Clause:
-        """The SPLADE side. The share goes into each term, as a boost on the whole would slow the cluster down."""
+        """The SPLADE side. The share goes into each term, as a boost on one side would slow the cluster down."""
         beside = 0 if self.options.mode == "sparse" else clause_count(self.lexical)
         scaled = self.vector if share == 1 else {token: weight * share for token, weight in self.vector.items()}
         return self.snapshot.sparse_query(scaled, self._room - beside)
@@ -121,9 +121,10 @@ class Ranking:
     @cached_property
     def _scoring(self) -> Clause:
         sparse, lexical = self.shares
-        return any_of(
-            [*([self.sparse(sparse)] if sparse else []), *([boosted(self.lexical, lexical)] if lexical else [])]
-        )
+        if not lexical:
+            return self.sparse(sparse)
+        # Boosted from outside, both sides' terms become one flat sum, of which the cluster can skip far more.
+        return boosted(any_of([self.sparse(sparse / lexical) if sparse else NOTHING, self.lexical]), lexical)
 
     def _cut(self, scoring: Clause) -> Clause:
         if not self.least_score:

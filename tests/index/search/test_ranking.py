@@ -56,7 +56,7 @@ def test_the_lexical_side_can_be_the_teams_own_query(index, cli):
     bodies = cli(
         "search", index.name, "zebra", "--mode", "hybrid", "--lexical-query", '{"term":{"n":7}}', "--print-query"
     )
-    assert bodies["query"]["bool"]["should"][1]["bool"]["must"] == [own]
+    assert bodies["query"]["bool"]["must"][0]["bool"]["should"][1] == own
     with pytest.raises(InputError, match="text"):
         index.search({"zebra": 1}, mode="hybrid")
 
