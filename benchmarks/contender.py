@@ -55,7 +55,8 @@ def openvino(model, device, tokens, calibration):
             return self.model(input_ids).logits.amax(1).relu().log1p()
 
     if not file.exists():
-        graph = ov.convert_model(Pooled().eval(), example_input=torch.tensor(ids(calibration)[0]), input=[1, -1])
+        example, lengths = torch.tensor(ids(calibration)[0]), {1: torch.export.Dim.AUTO}
+        graph = ov.convert_model(torch.export.export(Pooled().eval(), (example,), dynamic_shapes=[lengths]))
         samples = nncf.Dataset(ids(calibration))
         ov.save_model(
             nncf.quantize(graph, samples, model_type=nncf.ModelType.TRANSFORMER, subset_size=len(calibration)), file
