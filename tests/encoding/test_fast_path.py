@@ -13,8 +13,12 @@ from safetensors.numpy import load_file, save_file
 from splade_os import SpladeEncoder
 from splade_os.encoding.checkpoint.files import ModelFiles
 from splade_os.encoding.checkpoint.layout import read_checkpoint
+from splade_os.encoding.checkpoint.weights import known_weights
+from splade_os.encoding.fidelity import sample_windows
 from splade_os.encoding.onnx import backend as onnx_backend
 from splade_os.encoding.onnx import int8, preparation
+from splade_os.encoding.onnx.fast_graph import FastGraph, Shortcuts
+from splade_os.encoding.onnx.runner import Runner
 from splade_os.encoding.runtime import usable_cores
 from splade_os.encoding.tokenizer import Tokenizer
 from splade_os.encoding.torch.backend import TorchBackend
@@ -22,6 +26,7 @@ from splade_os.encoding.torch.model import load_masked_lm
 from splade_os.errors import ModelError
 from splade_os.formats.readers.records import RecordReader
 from splade_os.vectors import dot
+from tests.support import toys
 from tests.support.indexes import eventually, jsonl, read_jsonl, spawn
 from tests.support.shared import ROOT, shared
 
@@ -112,6 +117,23 @@ def test_a_shortcut_that_fails_its_check_is_not_used(toy, cache, monkeypatch):
     monkeypatch.setattr(preparation.fidelity, "is_faithful", lambda *_: False)
     assert not is_fast(prepared(toy))
     assert prepared(toy).encode_documents(TEXTS) == exact
+
+
+@pytest.mark.parametrize("rough_rank", [None, 20])
+@pytest.mark.parametrize("offset", [0, -100], ids=["some terms", "none"])
+def test_the_screens_keep_every_positive_logit(tmp_path, rough_rank, offset):
+    model = toys.masked_lm()
+    model.get_output_embeddings().bias.data += offset
+    tower = read_checkpoint(toys.save(tmp_path / "model", model)).documents
+    weights, tokenizer = known_weights(tower), Tokenizer(tower)
+    windows = [tokenizer.framed(ids) for ids in tokenizer.ids(TEXTS)]
+    activations, exact = preparation._in_fp32(
+        weights, tower, sample_windows("calibration", tokenizer, tower), windows, 1
+    )
+    graph = FastGraph(weights, activations, Shortcuts(int8_layers=False, screen=True, rough_rank=rough_rank))
+    runner = Runner(graph.build().copy, weights)
+    assert [runner.terms(window, 1).ids.tolist() for window in windows] == [each.ids.tolist() for each in exact]
+    assert any(each.ids.size for each in exact) == (offset == 0)
 
 
 def test_only_a_large_job_prepares(toy, cache):
