@@ -121,6 +121,13 @@ def test_only_a_large_python_job_mentions_the_gpu(toy, no_torch, monkeypatch, ca
     assert "has a GPU" in caplog.text
 
 
+def test_a_command_that_loaded_torchs_compiler_ends_quietly(toy):
+    pytest.importorskip("triton")
+    program = "import triton; from splade_os.cli import main; main()"
+    result = subprocess.run([sys.executable, "-c", program, "expand", "cats", "--model", toy], capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
 def test_a_mac_without_torch_uses_the_cpu(no_torch, monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     assert runtime.every_device() == ["cpu"]

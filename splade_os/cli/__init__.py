@@ -17,12 +17,18 @@ search serve status switch template train tune"""
 _JOBS = ("adapt", "backfill", "distill", "encode", "index", "remove", "serve", "train")
 
 
+def _skip_the_last_collection() -> None:
+    # torch's compiler would list everything that was not collected as a leak.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         show_logs("plain")
         # Collecting during imports, and again at exit, is about a tenth of a quick search's time.
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_the_last_collection)
         try:
             super().invoke(ctx)
         except BrokenPipeError:
