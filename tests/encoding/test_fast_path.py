@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import subprocess
 import sys
 import threading
 from itertools import islice
@@ -174,6 +175,24 @@ def test_two_processes_starting_together(toy, cache, tmp_path):
     assert [job.communicate() and job.returncode for job in jobs] == [0, 0]
     assert read_jsonl(tmp_path / "0.jsonl") == read_jsonl(tmp_path / "1.jsonl")
     assert len(list(cache.iterdir())) == 1
+
+
+def test_an_interrupt_while_a_thread_starts_does_not_hang_the_exit(toy):
+    program = f"""if True:
+        import contextlib, threading
+        from splade_os import SpladeEncoder
+        encoder, start = SpladeEncoder.from_pretrained({str(toy)!r}), threading.Thread.start
+        def interrupted(thread):
+            start(thread)
+            raise KeyboardInterrupt
+        threading.Thread.start = interrupted
+        with contextlib.suppress(KeyboardInterrupt):
+            encoder.encode_documents(["cats", "dogs"])
+        threading.Thread.start = start
+        print(len(encoder.encode_documents(["cats"])))
+        threading.Event().wait(0.5)
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=20) == b"1\n"
 
 
 def test_the_number_of_threads_is_respected(toy, monkeypatch):

@@ -50,7 +50,13 @@ class OnnxBackend:
             return [self._terms(windows[0], min(self._threads, _MOST_THREADS_A_WINDOW))]
         # Longest first, so that the threads finish together.
         order = sorted(range(len(windows)), key=lambda position: -len(windows[position]))
-        running = {position: self._pool.submit(self._terms, windows[position], 1) for position in order}
+        try:
+            running = {position: self._pool.submit(self._terms, windows[position], 1) for position in order}
+        except KeyboardInterrupt:
+            # A pool that is interrupted while it starts a thread forgets it, and the process would never end.
+            interrupted, self._pool = self._pool, ThreadPoolExecutor(self._threads)
+            interrupted.shutdown(wait=False)
+            raise
         return [running[position].result() for position in range(len(windows))]
 
     def logits(self, window: list[int], columns: list[int]) -> Array:
